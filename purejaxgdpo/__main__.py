@@ -1,0 +1,3 @@
+from purejaxgdpo.cli import main
+
+main()

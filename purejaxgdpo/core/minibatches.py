@@ -1,0 +1,70 @@
+"""Epochs of shuffled minibatches."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purejaxgdpo.core import devices
+
+__all__ = ["permutation", "train"]
+
+Carry = TypeVar("Carry")
+Samples = TypeVar("Samples")
+Metrics = dict[str, Array]
+
+
+def permutation(key: Array, size: int) -> Array:
+    """A random permutation of range(size) that needs no sort.
+
+    Lay the indices on a grid, then rotate each row and each column by a random amount, three times over. Every rotation
+    is one-to-one, so the result is too. A size with no squarish grid, such as a prime, is shuffled by sorting.
+    """
+    rows = next(divisor for divisor in range(math.isqrt(size), 0, -1) if size % divisor == 0)
+    columns = size // rows
+    if rows < 8:
+        return jax.random.permutation(key, size)
+    shifts = jax.random.bits(key, (3, rows + columns))
+    row_shifts, column_shifts = shifts[:, :rows] % columns, shifts[:, rows:] % rows
+    row, column = jnp.indices((rows, columns), jnp.uint32)
+    for row_shift, column_shift in zip(row_shifts, column_shifts, strict=True):
+        column += row_shift.at[row].get(mode="promise_in_bounds")
+        column = jnp.where(column < columns, column, column - columns)
+        row += column_shift.at[column].get(mode="promise_in_bounds")
+        row = jnp.where(row < rows, row, row - rows)
+    return (row * columns + column).ravel().astype(jnp.int32)
+
+
+def train(
+    step: Callable[[Carry, Samples], tuple[Carry, Metrics]],
+    carry: Carry,
+    samples: Samples,
+    key: Array,
+    *,
+    epochs: int,
+    minibatches: int,
+    skip: Array | bool = False,
+) -> tuple[Carry, Metrics]:
+    """Run `step` on epochs × minibatches parts of `samples`, whose leaves are [T, N, ...], and average its metrics.
+
+    Each epoch sees each sample once. With `skip`, nothing is run and the metrics are 0.
+    """
+    flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
+    size = len(jax.tree.leaves(flat)[0])
+
+    def minibatch(carry: Carry, indices: Array) -> tuple[Carry, Metrics]:
+        return step(carry, jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), flat))
+
+    @jax.jit  # Traced once, for both the shape below and the branch.
+    def run(carry: Carry) -> tuple[Carry, Metrics]:
+        orders = jax.vmap(lambda key: permutation(key, size))(jax.random.split(key, epochs))
+        carry, metrics = jax.lax.scan(minibatch, carry, orders.reshape(epochs * minibatches, -1))
+        return carry, devices.mean(jax.tree.map(lambda x: x.mean(axis=0), metrics))
+
+    def rest(carry: Carry) -> tuple[Carry, Any]:
+        return carry, jax.tree.map(jnp.zeros_like, run.eval_shape(carry)[1])
+
+    return run(carry) if skip is False else jax.lax.cond(skip, rest, run, carry)

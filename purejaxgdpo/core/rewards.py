@@ -1,0 +1,78 @@
+"""From names to arrays: the weights of reward terms, and their partition into reward groups."""
+
+import fnmatch
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from purejaxgdpo.core.errors import InputError, match, match_keys, plain
+
+__all__ = ["RewardGroups", "partition", "term_weights", "weighted_sum"]
+
+RESIDUAL = "residual"
+
+
+def term_weights(defaults: Mapping[str, float], chosen: Mapping[str, ArrayLike]) -> Array:
+    """[K] weights in the order of `defaults`, with the `chosen` ones put in by name."""
+    weights = {**defaults, **match_keys(chosen, defaults, "reward term")}
+    return jnp.array(list(weights.values()), jnp.float32)
+
+
+def weighted_sum(terms: Array, weights: Array) -> Array:
+    """[..., K] terms times [K] or [K, G] weights, in full precision whatever the networks use."""
+    return jnp.matmul(terms, weights, precision="highest")
+
+
+@dataclass(frozen=True)
+class RewardGroups:
+    names: tuple[str, ...]  # Sorted, so that the order in which they were written changes nothing.
+    membership: np.ndarray  # [K, G]: whether term k is in group g.
+
+    def rewards(self, terms: Array, weights: Array) -> Array:
+        """[..., K] terms to [..., G] group rewards: each the weighted sum of its terms."""
+        return weighted_sum(terms, weights[:, None] * self.membership)
+
+    def vector(self, by_name: Mapping[str, ArrayLike], default: float) -> Array:
+        """[G] values from a table of group names."""
+        given = match_keys(by_name, self.names, "reward group")
+        return jnp.array([given.get(name, default) for name in self.names], jnp.float32)
+
+    def label(self, metrics: Mapping[str, Array]) -> dict[str, Array]:
+        """Split [G] metrics into scalars called groups/GROUP/METRIC."""
+        return {
+            f"groups/{name}/{metric}": values[index]
+            for metric, values in metrics.items()
+            for index, name in enumerate(self.names)
+        }
+
+
+def partition(terms: Sequence[str], groups: Mapping[str, Sequence[str]]) -> RewardGroups:
+    """Check that `groups` holds each term once, by name or glob. With no groups, each term is its own."""
+    groups = groups or {term: [term] for term in terms}
+    home: dict[str, str] = {}
+    for group, patterns in groups.items():
+        if not patterns:
+            raise InputError(f"The reward group {group!r} has no terms. The terms are: {', '.join(terms)}.")
+        for term in (term for pattern in patterns for term in _expand(pattern, terms)):
+            if home.setdefault(term, group) != group:
+                raise InputError(f"The term {term!r} is in two groups, {home[term]!r} and {group!r}. Keep it in one.")
+    home.setdefault(RESIDUAL, next(iter(groups)))
+    if missing := [term for term in terms if term not in home]:
+        raise InputError(
+            f"No group holds the term {', '.join(map(repr, missing))}. Add it to one of {', '.join(groups)}, "
+            "or to a new group. To ignore a term, also give it 0 in reward_weights."
+        )
+    names = tuple(sorted(groups))
+    return RewardGroups(names, np.array([[home[term] == name for name in names] for term in terms]))
+
+
+def _expand(pattern: str, terms: Sequence[str]) -> list[str]:
+    if pattern in terms:
+        return [pattern]
+    return [term for term in terms if fnmatch.fnmatchcase(plain(term), plain(pattern))] or [
+        match(pattern, terms, "reward term")
+    ]

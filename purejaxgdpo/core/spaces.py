@@ -1,0 +1,87 @@
+"""Action spaces, each with the distribution that a policy puts on it.
+
+An actor's output is a `head`: the logits, or a Gaussian's means followed by its log deviations. Heads are plain arrays,
+so they pass through `vmap` and `scan`, which distrax's distributions do not all survive.
+"""
+
+import math
+from dataclasses import dataclass
+
+import distrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from purejaxgdpo.core.errors import InputError
+
+__all__ = ["Box", "Discrete", "Space"]
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """The actions 0 to size − 1, under a categorical policy."""
+
+    size: int
+
+    def distribution(self, head: Array) -> distrax.Distribution:
+        return distrax.Categorical(logits=head)
+
+    def noise(self, key: Array, *shape: int) -> Array:
+        return jax.random.gumbel(key, (*shape, self.size))
+
+    def sample(self, head: Array, noise: ArrayLike) -> Array:
+        """The action that `noise` selects. Noise 0 selects the most likely one."""
+        return jnp.argmax(head + noise, axis=-1)
+
+    def to_env(self, action: Array, squash: bool = False) -> Array:
+        return action
+
+    def random(self, key: Array) -> Array:
+        """A uniformly random action, as the environment takes it."""
+        return jax.random.randint(key, (), 0, self.size)
+
+
+class Box:
+    """Real actions between `low` and `high`, under a diagonal Gaussian policy whose −1 and 1 are those bounds."""
+
+    def __init__(self, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...] | None = None) -> None:
+        self.shape = np.broadcast_shapes(np.shape(low), np.shape(high)) if shape is None else tuple(shape)
+        self.size = math.prod(self.shape)
+        self.low, self.high = (np.broadcast_to(np.asarray(bound, np.float32), self.shape) for bound in (low, high))
+        if not np.all(self.low <= self.high):
+            raise InputError(f"The action space's lower bounds {self.low} must not pass its upper bounds {self.high}.")
+        # An unbounded dimension, which gymnax writes as the largest float, keeps the policy's own units.
+        self.bounded = (np.abs(self.low) < 1e30) & (np.abs(self.high) < 1e30)
+        low, high = np.where(self.bounded, self.low, -1), np.where(self.bounded, self.high, 1)
+        self.center, self.radius = (high + low) / 2, (high - low) / 2
+
+    def __repr__(self) -> str:
+        return f"Box({self.low.tolist()}, {self.high.tolist()})"
+
+    def distribution(self, head: Array) -> distrax.Distribution:
+        return distrax.Independent(distrax.Normal(head[..., : self.size], jnp.exp(head[..., self.size :])), 1)
+
+    def noise(self, key: Array, *shape: int) -> Array:
+        return jax.random.normal(key, (*shape, self.size))
+
+    def sample(self, head: Array, noise: ArrayLike) -> Array:
+        """The action that `noise` selects, before clipping or squashing. Noise 0 selects the mean.
+
+        Ratios and KL terms are the same before and after a tanh, and before it they cannot overflow.
+        """
+        return head[..., : self.size] + jnp.exp(head[..., self.size :]) * noise
+
+    def to_env(self, action: Array, squash: bool = False) -> Array:
+        action = action.reshape(*action.shape[:-1], *self.shape)
+        if squash:
+            action = jnp.where(self.bounded, jnp.tanh(action), action)
+        return jnp.clip(self.center + self.radius * action, self.low, self.high)
+
+    def random(self, key: Array) -> Array:
+        """A uniformly random action, as the environment takes it."""
+        return self.to_env(jax.random.uniform(key, (self.size,), minval=-1.0, maxval=1.0))
+
+
+Space = Discrete | Box

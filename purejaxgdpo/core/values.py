@@ -1,0 +1,103 @@
+"""The types of settings, and the check that turns a value as typed into one of them."""
+
+import math
+import numbers
+import re
+import types
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from purejaxgdpo.core.errors import InputError, match
+
+__all__ = ["Count", "EnvCount", "Fraction", "NonNegative", "Positive", "Precision", "Range", "Steps", "Weights"]
+
+
+@dataclass(frozen=True)
+class Range:
+    """Bounds on a number, for use in `Annotated`. Both ends are allowed unless `above` is set."""
+
+    low: float
+    high: float = math.inf
+    above: bool = False
+
+
+Count = Annotated[int, Range(1, 1_000_000)]
+EnvCount = Annotated[int, Range(1, 2**20)]
+Steps = Annotated[int, Range(0, 10**13)]
+Fraction = Annotated[float, Range(0, 1)]
+NonNegative = Annotated[float, Range(0)]
+Positive = Annotated[float, Range(0, above=True)]
+Weights = Mapping[str, NonNegative]
+Precision = Literal["highest", "high", "default"]
+
+_FLOAT32_MAX = 3.4e38
+_FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def coerce(kind: Any, value: Any, key: str) -> Any:
+    """`value` as the type `kind`: 1e6 for an int, 1 for a float, text for either. Errors name `key`."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if hasattr(value, "aval") and holds_floats(kind):
+        return value  # A JAX array or tracer: its value may not exist yet.
+    if origin in (Union, types.UnionType):
+        if types.NoneType in arguments and (value is None or str(value).casefold() == "none"):
+            return None
+        return coerce(arguments[0], value, key)
+    if origin is Annotated:
+        return _bounded(coerce(arguments[0], value, key), arguments[1], key)
+    if origin is Literal:
+        choices = {str(choice): choice for choice in arguments}
+        return choices[match(value, choices, f"{key} value")]
+    if origin in (Mapping, dict):
+        if not isinstance(value, Mapping):
+            raise InputError(f"{key} must be a table of names, such as {{a = ..., b = ...}}, not {value!r}.")
+        return {name: coerce(arguments[1], item, f"{key}.{name}") for name, item in value.items()}
+    if origin in (tuple, list):
+        if isinstance(value, str):
+            value = [item.strip() for item in value.split(",") if item.strip()]
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(coerce(arguments[0], item, key) for item in items)
+    if kind is bool:
+        if str(value).casefold() not in _FLAGS:
+            raise InputError(f"{key} must be true or false, not {value!r}.")
+        return _FLAGS[str(value).casefold()]
+    if kind in (int, float):
+        return _number(kind, value, key)
+    if kind is str:
+        if not isinstance(value, str | int):
+            raise InputError(f"{key} must be text, not {value!r}.")
+        return str(value)
+    return value
+
+
+def holds_floats(kind: Any) -> bool:
+    """Whether a setting of this type is a float, or a container of floats."""
+    return kind is float or any(holds_floats(argument) for argument in get_args(kind))
+
+
+def _number(kind: type, value: Any, key: str) -> int | float:
+    if isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d+(,\d+)+([eE][-+]?\d+)?\s*", value):
+        raise InputError(f"{key} = {value} has a comma. Write decimals with a point (0.5) and thousands as 1_000.")
+    try:
+        number = float(value) if isinstance(value, str) else value
+    except ValueError:
+        number = None
+    if isinstance(number, bool) or not isinstance(number, numbers.Real):
+        raise InputError(f"{key} must be a number, not {value!r}.")
+    if not abs(number) < _FLOAT32_MAX:
+        raise InputError(f"{key} must be a finite number, not {value}.")
+    if kind is int and number % 1:
+        raise InputError(f"{key} must be a whole number, not {value}.")
+    return kind(number)
+
+
+def _bounded(number: Any, bounds: Any, key: str) -> Any:
+    if not isinstance(bounds, Range):
+        return number
+    if number < bounds.low or (bounds.above and number == bounds.low):
+        cause = "is negative; it must" if number < 0 else "must"
+        raise InputError(f"{key} = {number} {cause} be {'above' if bounds.above else 'at least'} {bounds.low:_}.")
+    if number > bounds.high:
+        raise InputError(f"{key} = {number:_} is past its limit: it must be at most {bounds.high:_}.")
+    return number

@@ -1,0 +1,100 @@
+"""Many environments that run without end: each restarts, from a fresh state, as soon as its episode is over."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purejaxgdpo.core import devices
+from purejaxgdpo.envs import stepping
+from purejaxgdpo.envs.protocol import Env
+from purejaxgdpo.envs.stepping import Episode, Transition
+
+__all__ = ["Batch", "collect", "start", "step"]
+
+Record = TypeVar("Record")
+
+
+class Batch(NamedTuple):
+    """Every leaf has one row per environment."""
+
+    episode: Episode
+    limit: Array  # The step at which this episode is cut.
+    key: Array  # With `restarts`, it decides each start state.
+    restarts: Array
+
+    @property
+    def observation(self) -> Array:
+        return self.episode.observation
+
+
+def start(env: Env, key: Array, num_envs: int, stagger: bool = True) -> Batch:
+    """This device's share of `num_envs`. First episodes get random limits, so that they don't all end together."""
+    count = num_envs // devices.count()
+    limit_key, start_key = jax.random.split(devices.local_key(key))
+    limit = jax.random.randint(limit_key, (count,), 1 if stagger else env.max_steps, env.max_steps + 1)
+    keys, restarts = jax.random.key_data(jax.random.split(start_key, count)), jnp.zeros(count, jnp.uint32)
+    return Batch(_start_states(env, keys, restarts), limit, keys, restarts)
+
+
+def step(env: Env, batch: Batch, action: Array, key: Array) -> tuple[Batch, Transition]:
+    """One step of every environment, for a loop of your own. `collect` gives the same results faster."""
+    batch, transition = _advance(env, batch, action, key)
+    return _restart(env, batch, transition.done, _start_states(env, batch.key, batch.restarts + 1)), transition
+
+
+def collect(
+    env: Env, batch: Batch, act: Callable[[Array, Array], tuple[Array, Record]], noise: Array, key: Array
+) -> tuple[Batch, Record, Transition]:
+    """One step for each row of `noise`. `act(observations, noise)` gives the actions, and anything to record.
+
+    Each environment holds its next start state ready. Those are computed only when one is needed and missing, which
+    saves most resets and changes no result.
+    """
+
+    def one_step(carry: tuple[Batch, Episode, Array], inputs: tuple[Array, Array]) -> tuple[Any, Any]:
+        batch, spare, ready = carry
+        action, record = act(batch.observation, inputs[0])
+        batch, transition = _advance(env, batch, action, inputs[1])
+        # On an accelerator, a branch would make the device wait for the host at every step.
+        refill = jax.lax.platform_dependent(
+            transition.done & ~ready, cpu=_in_any_run, default=lambda _: jnp.array(True)
+        )
+        spare = jax.lax.cond(refill, lambda: _start_states(env, batch.key, batch.restarts + 1), lambda: spare)
+        batch = _restart(env, batch, transition.done, spare)
+        return (batch, spare, (ready | refill) & ~transition.done), (record, transition)
+
+    carry = batch, batch.episode, jnp.zeros_like(batch.limit, bool)
+    (batch, _, _), (records, transitions) = jax.lax.scan(one_step, carry, (noise, jax.random.split(key, len(noise))))
+    return batch, records, transitions
+
+
+def _start_states(env: Env, keys: Array, numbers: Array) -> Episode:
+    return jax.vmap(lambda key, number: stepping.begin(env, jax.random.fold_in(jax.random.wrap_key_data(key), number)))(
+        keys, numbers
+    )
+
+
+def _advance(env: Env, batch: Batch, action: Array, key: Array) -> tuple[Batch, Transition]:
+    keys = jax.random.split(key, len(batch.limit))
+    episode, transition = jax.vmap(functools.partial(stepping.advance, env))(batch.episode, action, keys, batch.limit)
+    return batch._replace(episode=episode), transition
+
+
+def _restart(env: Env, batch: Batch, done: Array, fresh: Episode) -> Batch:
+    episode = stepping.where(done, fresh, batch.episode)
+    return Batch(episode, jnp.where(done, env.max_steps, batch.limit), batch.key, batch.restarts + done)
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_run(flags: Array) -> Array:
+    """`any`, taken over vmapped runs too. A condition that differed between runs would run both of its branches."""
+    return flags.any()
+
+
+@_in_any_run.def_vmap
+def _in_any_run_batched(axis_size: int, in_batched: Any, flags: Array) -> tuple[Array, bool]:
+    return _in_any_run(flags), False

@@ -1,0 +1,64 @@
+"""Token generation, scored by verifiers when the reply ends.
+
+The prompt is two digits. A good reply is `<answer> d </answer> <end>`, where d is their sum modulo the base.
+`<think>` tokens may come first, and they help: the prompt's second digit shows only after `thinking` of them.
+So a correct answer needs a longer reply, and the easy rewards, for format and length, pull against the hard one.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purejaxgdpo.core.spaces import Discrete
+from purejaxgdpo.core.values import Count, Steps, coerce
+from purejaxgdpo.envs.protocol import Env, Step
+
+THINK, OPEN, CLOSE, END, FIRST_DIGIT = range(5)
+EMPTY = -1
+SHORTEST = 4  # Tokens in a well-formed reply with no thinking.
+
+
+class State(NamedTuple):
+    prompt: Array
+    reply: Array
+    length: Array
+
+
+class Verifier(Env):
+    """correct: the reply's last digit is the answer. format: the reply is well formed. length: 1 down to 0."""
+
+    def __init__(self, base: int = 4, thinking: int = 2) -> None:
+        self.base = coerce(Count, base, "env_options.base")
+        self.thinking = coerce(Steps, thinking, "env_options.thinking")
+        self.reward_weights = dict.fromkeys(("correct", "format", "length"), 1.0)
+        self.action_space = Discrete(FIRST_DIGIT + self.base)
+        self.max_steps = self.longest = SHORTEST + self.thinking + 4
+
+    def reset(self, key: Array) -> tuple[State, Array]:
+        state = State(jax.random.randint(key, (2,), 0, self.base), jnp.full(self.longest, EMPTY), jnp.int32(0))
+        return state, self._observe(state)
+
+    def step(self, key: Array, state: State, action: Array) -> Step:
+        after = State(state.prompt, state.reply.at[state.length].set(action), state.length + 1)
+        ended = (action == END) | (after.length == self.longest)  # Running out of tokens is part of the task.
+        rewards = {name: jnp.where(ended, score, 0.0) for name, score in self._verify(after).items()}
+        return Step(after, self._observe(after), rewards, ended)
+
+    def _verify(self, state: State) -> dict[str, Array]:
+        positions = jnp.arange(self.longest)
+        last_digit = state.reply[jnp.argmax(jnp.where(state.reply >= FIRST_DIGIT, positions, -1))] - FIRST_DIGIT
+        thoughts = state.length - SHORTEST
+        tail = jnp.minimum(jax.lax.dynamic_slice(state.reply, (thoughts,), (SHORTEST,)), FIRST_DIGIT)
+        well_formed = (thoughts >= 0) & jnp.all(tail == jnp.array([OPEN, FIRST_DIGIT, CLOSE, END]))
+        return {
+            "correct": last_digit == state.prompt.sum() % self.base,
+            "format": well_formed & jnp.all((positions >= thoughts) | (state.reply == THINK)),
+            "length": 1 - jnp.maximum(thoughts, 0) / (self.longest - SHORTEST),
+        }
+
+    def _observe(self, state: State) -> Array:
+        thought_enough = jnp.sum(state.reply == THINK) >= self.thinking
+        prompt = jax.nn.one_hot(state.prompt, self.base) * jnp.array([True, thought_enough])[:, None]
+        return jnp.concatenate([prompt.ravel(), jax.nn.one_hot(state.reply, self.action_space.size).ravel()])

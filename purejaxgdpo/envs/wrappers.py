@@ -1,0 +1,59 @@
+"""Changes that apply to any environment."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purejaxgdpo.envs import stepping
+from purejaxgdpo.envs.protocol import Env, Observation, Step
+
+__all__ = ["ActionRepeat", "Wrapper"]
+
+
+class Wrapper(Env):
+    """Behaves as `inner` does, until a subclass says otherwise."""
+
+    def __init__(self, inner: Env) -> None:
+        self.inner = inner
+        self.reward_weights = inner.reward_weights
+        self.action_space = inner.action_space
+        self.max_steps = inner.max_steps
+        self.critic_only = inner.critic_only
+
+    def reset(self, key: Array) -> tuple[Any, Observation]:
+        return self.inner.reset(key)
+
+    def step(self, key: Array, state: Any, action: Array) -> Step:
+        return self.inner.step(key, state, action)
+
+
+class ActionRepeat(Wrapper):
+    """Holds each action for `repeat` steps, or until the episode ends, and sums every term over them."""
+
+    def __init__(self, inner: Env, repeat: int) -> None:
+        super().__init__(inner)
+        self.repeat = repeat
+        self.max_steps = -(-inner.max_steps // repeat)
+
+    def reset(self, key: Array) -> tuple[Any, Observation]:
+        episode = stepping.begin(self.inner, key)
+        return episode, self._observation(episode)
+
+    def step(self, key: Array, state: stepping.Episode, action: Array) -> Step:
+        def inner_step(carry: tuple[Any, ...], key: Array) -> tuple[tuple[Any, ...], None]:
+            episode, terminated, truncated = carry
+            after, transition = stepping.advance(self.inner, episode, action, key, self.inner.max_steps)
+            return stepping.where(
+                terminated | truncated, carry, (after, transition.terminated, transition.truncated)
+            ), None
+
+        start = state._replace(totals=jnp.zeros_like(state.totals)), jnp.array(False), jnp.array(False)
+        (episode, terminated, truncated), _ = jax.lax.scan(inner_step, start, jax.random.split(key, self.repeat))
+        rewards = dict(zip(self.terms, episode.totals[:-1], strict=True))
+        return Step(episode, self._observation(episode), rewards, terminated, truncated, episode.totals[-1])
+
+    def _observation(self, episode: stepping.Episode) -> Observation:
+        """In the inner environment's own form, and NaN if that went non-finite."""
+        return self.inner.unflatten(jnp.where(episode.sound, episode.observation, jnp.nan))
