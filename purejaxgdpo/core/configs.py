@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, TypeVar, dataclass_transform, get_type_hints
+from typing import Any, TypeVar, dataclass_transform
 
 import jax
 
-from purejaxgdpo.core.values import coerce, holds_floats
+from purejaxgdpo.core.values import field_types, holds_floats
 
 __all__ = ["pytree"]
 
@@ -22,11 +22,6 @@ def _hashable(value: Any) -> Any:
     if isinstance(value, Mapping):
         return _HashableTable({name: _hashable(item) for name, item in value.items()})
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
-
-
-def field_types(cls: type) -> dict[str, Any]:
-    hints = get_type_hints(cls, include_extras=True)
-    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -47,9 +42,3 @@ def pytree(cls: type[Config]) -> type[Config]:
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
     cls.replace = dataclasses.replace  # type: ignore[attr-defined]
     return cls
-
-
-def coerced(config: Any) -> Any:
-    """`config` with every field checked against its type. Traced floats pass unchecked."""
-    kinds = field_types(type(config))
-    return dataclasses.replace(config, **{name: coerce(kinds[name], getattr(config, name), name) for name in kinds})

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from purejaxgdpo.core import configs, devices, moments, rewards
+from purejaxgdpo.core import devices, moments, rewards, values
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Actor, Params
@@ -105,7 +105,7 @@ def precision(config: Any) -> Any:
 
 def checked(config: Any, env: Any, check: Callable[[Any, Any], None] | None = None) -> Any:
     """`config` with clean values, or an `InputError` if it can't train on `env`."""
-    config = configs.coerced(config)
+    config = values.coerced(config)
     batch = steps_per_update(config, env)
     length = "rollout_steps" if hasattr(config, "rollout_steps") else "the step limit"
     described = f"batch of {batch:_} steps (num_envs {config.num_envs} × {length} {batch // config.num_envs})"

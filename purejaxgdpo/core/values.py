@@ -1,19 +1,20 @@
 """The types of settings, and the check that turns a value as typed into one of them."""
 
+import dataclasses
+import functools
 import math
 import numbers
 import re
 import types
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from purejaxgdpo.core.errors import InputError, match
 
 __all__ = ["Count", "EnvCount", "Fraction", "NonNegative", "Positive", "Precision", "Range", "Steps", "Weights"]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Range:
     """Bounds on a number, for use in `Annotated`. Both ends are allowed unless `above` is set."""
 
@@ -69,6 +70,18 @@ def coerce(kind: Any, value: Any, key: str) -> Any:
             raise InputError(f"{key} must be text, not {value!r}.")
         return str(value)
     return value
+
+
+@functools.cache
+def field_types(cls: type) -> dict[str, Any]:
+    hints = get_type_hints(cls, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+
+
+def coerced(settings: Any) -> Any:
+    """A dataclass with every field checked against its type."""
+    kinds = field_types(type(settings))
+    return dataclasses.replace(settings, **{name: coerce(kinds[name], getattr(settings, name), name) for name in kinds})
 
 
 def holds_floats(kind: Any) -> bool:

@@ -1,7 +1,6 @@
 """gymnax environments under our protocol."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -85,10 +84,14 @@ def names() -> list[str]:
     return [name for name in gymnax.registered_envs if name != "MNISTBandit-bsuite"]  # That one downloads data.
 
 
+def terms(name: str) -> tuple[str, ...]:
+    return make(name, {}, None).terms if name in _SPLITS else ("reward",)
+
+
 def make(name: str, options: Mapping[str, Any], max_steps: int | None) -> Env:
     """Options go to the environment's constructor, or to its `EnvParams`."""
     source, params = gymnax.make(name)
-    arguments = {key: value.default for key, value in inspect.signature(type(source)).parameters.items()}
+    arguments = env_options.defaults_of(type(source))
     options = env_options.matched(options, {**vars(params), **arguments})
     if any(key in arguments for key in options):
         source, params = gymnax.make(name, **{key: value for key, value in options.items() if key in arguments})

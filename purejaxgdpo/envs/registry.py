@@ -26,6 +26,16 @@ def _members(family: str) -> list[str]:
     return list(brax_tasks.TERMS if family == "brax" else tasks.NAMES)
 
 
+def terms(name: str) -> tuple[str, ...]:
+    """A built-in environment's terms, without loading its physics."""
+    family, _, member = name.partition("/")
+    if family == "gymnax":
+        from purejaxgdpo.envs import gymnax_adapter
+
+        return gymnax_adapter.terms(member)
+    return tuple(brax_tasks.TERMS[member]) if family == "brax" else tasks.terms(member)
+
+
 def file_and_function(name: str) -> tuple[Path, str] | None:
     """The two parts of `file.py:function`, or None for a built-in name."""
     if name.endswith(".py"):

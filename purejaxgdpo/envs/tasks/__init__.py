@@ -14,6 +14,10 @@ _SIMPLE: dict[str, type[Env]] = {"point-robot": PointRobot, "deep-sea-treasure":
 NAMES = (*_SIMPLE, *(f"{robot}-velocity" for robot in velocity.ROBOTS))
 
 
+def terms(name: str) -> tuple[str, ...]:
+    return _SIMPLE[name]().terms if name in _SIMPLE else velocity.TERMS
+
+
 def make(name: str, options: Mapping[str, Any], max_steps: int | None) -> Env:
     if name in _SIMPLE:
         return _SIMPLE[name](**env_options.matched(options, env_options.defaults_of(_SIMPLE[name])))

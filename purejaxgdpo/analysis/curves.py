@@ -1,0 +1,79 @@
+"""Curves over training: each method's mean over its seeds, with a confidence band."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+from scipy import special
+
+from purejaxgdpo.analysis.results import Method
+
+MOST_METHODS = 10  # As many as there are colours to tell apart.
+FEWEST_SEEDS = 3  # For an interval.
+PLAIN_TEXT = {"text.parse_math": False}  # A $ in a name is a $.
+
+
+def best(methods: Sequence[Method]) -> list[Method]:
+    """All methods, or those with the highest returns if there are too many to draw."""
+    ranked = sorted(methods, key=lambda method: -np.nan_to_num(method.final["return"].mean(), nan=-np.inf))
+    kept = {id(method) for method in ranked[:MOST_METHODS]}
+    return [method for method in methods if id(method) in kept]
+
+
+def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
+    columns = count if count <= 4 else 3 if count <= 9 else 4
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(max(6.0, 3.4 * columns), 2.7 * rows + 0.9), dpi=110, layout="constrained")
+    figure.suptitle(title, fontsize=11)
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for axis in axes:
+        axis.grid(alpha=0.25)
+        axis.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def draw(axis: Axes, method: Method, metric: str, color: str) -> None:
+    """The mean over seeds, and its 95% Student interval wherever there are enough of them."""
+    axis.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axis.set_xlabel("environment steps")
+    if metric not in method.curves:
+        return
+    over_seeds = method.curves[metric].dropna().groupby("env_steps").agg(["mean", "sem", "count"])
+    steps, mean, count = over_seeds.index, over_seeds["mean"], over_seeds["count"]
+    axis.plot(steps, mean, color=color, linewidth=1.4, marker="." if len(steps) < 10 else "")
+    half = (special.stdtrit(count - 1, 0.975) * over_seeds["sem"]).where(count >= FEWEST_SEEDS)
+    axis.fill_between(steps, mean - half, mean + half, color=color, alpha=0.18, linewidth=0)
+
+
+def legend(figure: Figure, colors: Mapping[str, str]) -> None:
+    lines = [matplotlib.lines.Line2D([], [], color=color) for color in colors.values()]
+    columns = max(1, min(len(colors), int(figure.get_figwidth() * 12 / (8 + max(map(len, colors))))))
+    figure.set_figheight(figure.get_figheight() + 0.22 * math.ceil(len(colors) / columns))
+    figure.legend(lines, list(colors), loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+
+
+@matplotlib.rc_context(PLAIN_TEXT)
+def learning_curves(methods: Sequence[Method]) -> Figure:
+    """The native return and each term's episode sum, for methods on one task."""
+    shown = best(methods)
+    metrics = list(dict.fromkeys(metric for method in shown for metric in method.returns))
+    metrics = metrics[:1] if metrics == ["return", "rewards/reward"] else metrics
+    seeds = sorted({len(method.runs) for method in shown})
+    counts = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else str(seeds[0])
+    notes = f"mean of {counts} seeds, 95% interval" if seeds[-1] >= FEWEST_SEEDS else "too few seeds for an interval"
+    if len(shown) < len(methods):
+        notes += f"; the best {len(shown)} of {len(methods)} settings"
+    figure, axes = panels(len(metrics), f"{methods[0].task} ({notes})")
+    colors = {method.label: f"C{index}" for index, method in enumerate(shown)}
+    for axis, metric in zip(axes, metrics, strict=True):
+        axis.set_title(metric.removeprefix("rewards/"), fontsize=10, fontweight="bold" if metric == "return" else None)
+        for method in shown:
+            draw(axis, method, metric, colors[method.label])
+        if not any(len(line.get_xydata()) for line in axis.lines):
+            axis.text(0.5, 0.5, "no episode has ended yet", ha="center", transform=axis.transAxes)
+    legend(figure, colors)
+    return figure

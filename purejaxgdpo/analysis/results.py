@@ -1,0 +1,116 @@
+"""Run folders as methods to compare. A method is one setting of the grid, with all of its seeds."""
+
+import contextlib
+import io
+import itertools
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from purejaxgdpo.runner.folder import Folder
+
+_BINS = 100
+_LINES_AT_ONCE = 5_000
+
+
+@dataclass
+class Method:
+    label: str
+    folder: Folder
+    env: str
+    grid: dict[str, Any]
+    program: dict[str, Any]  # Its entry in run.json.
+    runs: list[int]
+    curves: pd.DataFrame  # Indexed by (run, env_steps): each metric's mean over a stretch of updates.
+    final: pd.DataFrame  # Indexed by run: `return` and `rewards/TERM`. Diverged runs are left out.
+    finished: bool  # Otherwise `final` holds the latest training episodes, not an evaluation.
+    diverged: int
+
+    @property
+    def task(self) -> str:
+        """The environment's name, with a user's file shown without its folders."""
+        return Path(self.env).name if ":" in self.env else self.env
+
+    @property
+    def returns(self) -> list[str]:
+        """The metrics for the native return and for each term."""
+        return ["return", *(f"rewards/{term}" for term in self.program["terms"])]
+
+
+def load(paths: Sequence[Path]) -> list[Method]:
+    """Finished or not. Labels tell methods apart by as little as they can: algorithm, grid, task, folder."""
+    folders = [Folder(path) for path in dict.fromkeys(path.resolve() for path in paths)]
+    records = [folder.read_record() for folder in folders]
+    kinds = Counter((Path(record["algorithm"]).stem, record["env"]) for record in records)
+    names = Counter(folder.path.name for folder in folders)
+    methods = []
+    for folder, record in zip(folders, records, strict=True):
+        name = Path(record["algorithm"]).stem
+        if kinds[name, record["env"]] > 1:
+            name = folder.path.name if names[folder.path.name] == 1 else str(folder.path)
+        methods += _methods(folder, record, name)
+    return methods
+
+
+def _methods(folder: Folder, record: dict[str, Any], name: str) -> Iterator[Method]:
+    curves = _binned(folder, record)
+    results = json.loads(folder.summary.read_text("utf-8"))["runs"] if folder.summary.exists() else None
+    for grid, members in itertools.groupby(record["runs"], key=lambda run: run["grid"]):
+        runs = list(members)
+        ids, program = [run["id"] for run in runs], record["programs"][runs[0]["program"]]
+        own = curves[curves.index.get_level_values("run").isin(ids)]
+        columns = ["return", *(f"rewards/{term}" for term in program["terms"])]
+        if results:
+            sound = [results[index] for index in ids if results[index]["status"] != "diverged"]
+            rows = {run["id"]: [run["return"], *run["rewards"].values()] for run in sound}
+            final = pd.DataFrame.from_dict(rows, orient="index", columns=columns, dtype=float)
+        else:
+            final = own.reindex(columns=columns).dropna().groupby("run").last()
+        label = " ".join([name, *(f"{key}={value}" for key, value in grid.items())])
+        diverged = len(ids) - len(final) if results else 0
+        yield Method(label, folder, record["env"], grid, program, ids, own, final, bool(results), diverged)
+
+
+def _pieces(path: Path) -> Iterator[pd.DataFrame]:
+    """A long table a piece at a time, so that memory stays flat. A line that is still being written is left out."""
+    with contextlib.suppress(FileNotFoundError), path.open(encoding="utf-8-sig", newline="") as file:
+        columns = pd.read_csv(path, nrows=0).columns
+        for _ in range(1 + sum(name.count("\n") for name in columns)):
+            file.readline()
+        while text := "".join(line for line in itertools.islice(file, _LINES_AT_ONCE) if line.endswith("\n")):
+            yield pd.read_csv(io.StringIO(text), names=columns, dtype=float).replace([np.inf, -np.inf], np.nan)
+
+
+def _binned(folder: Folder, record: dict[str, Any]) -> pd.DataFrame:
+    """Episode results are weighted by how many episodes each update finished; other metrics are plain means."""
+    programs = pd.DataFrame([record["programs"][run["program"]] for run in record["runs"]])
+    bins = min(_BINS, max(10, 100_000 // len(programs)))
+    sums, weights = [], []
+    for piece in _pieces(folder.metrics):
+        runs = piece["run"].astype(int)
+        updates, steps = (programs[name].to_numpy()[runs] for name in ("updates", "steps_per_update"))
+        stretch = -(-updates // bins)
+        ends = (np.minimum(np.ceil(piece["update"] / stretch) * stretch, updates) * steps).astype(np.int64)
+        values = piece.drop(columns=["run", "seed", "env_steps"])
+        weight = values.notna().astype(float)
+        if "episodes" in values:
+            episodic = [name for name in values if name in ("return", "episode_length") or name.startswith("rewards/")]
+            weight[episodic] = weight[episodic].mul(values["episodes"], axis=0)
+        by = [runs.rename("run"), ends.rename("env_steps")]
+        sums.append((values * weight).groupby(by).sum())
+        weights.append(weight.groupby(by).sum())
+        if len(sums) > 8:
+            sums, weights = [_total(sums)], [_total(weights)]
+    if not sums:
+        return pd.DataFrame(index=pd.MultiIndex.from_arrays([[], []], names=["run", "env_steps"]))
+    return _total(sums) / _total(weights)
+
+
+def _total(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(parts).groupby(level=["run", "env_steps"]).sum()

@@ -1,0 +1,66 @@
+"""Choosing the command, and turning failures into messages and exit codes."""
+
+import dataclasses
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import tyro
+
+from purejaxgdpo.cli import flags, results, training
+from purejaxgdpo.core.errors import InputError, match
+
+COMMANDS: dict[str, Any] = {
+    "train": training.Train,
+    "sweep": training.Sweep,
+    "resume": training.Resume,
+    "evaluate": results.Evaluate,
+    "envs": results.Envs,
+}
+_DESCRIPTION = "Multi-reward reinforcement learning in JAX."
+
+
+def run(words: Sequence[str]) -> int:
+    """Run one command, and give its exit code: 2 for wrong input, 1 for a failure, 128 + N after signal N."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Notice: {message}", file=sys.stderr)
+            return _dispatch(list(words)) or 0
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"Error: can't write or read a file: {error}", file=sys.stderr)
+        print("All that was saved is kept. If the disk is full, free some space and `resume`.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+
+
+def _dispatch(words: list[str]) -> int | None:
+    if not words or words[0] in ("-h", "--help"):
+        tyro.extras.subcommand_cli_from_dict(COMMANDS, args=["--help"], prog="purejaxgdpo", description=_DESCRIPTION)
+    name = match(words[0], COMMANDS, "command")
+    command, prog = COMMANDS[name], f"purejaxgdpo {name}"
+    leading, given = flags.split(words[1:])
+    if "-h" in words or "--help" in words:
+        shown = training.with_all_flags(leading) if command is training.Train else command
+        tyro.cli(shown, args=["--help"], prog=prog, description=command.__doc__)
+    own = {field.name for field in dataclasses.fields(command)}
+    others = [flag for flag in given if command is training.Train and flag.field not in own]
+    fixed = leading + [word for flag in given if flag not in others for word in flag.words]
+    parsed = tyro.cli(command, args=fixed, prog=prog)
+    return parsed.run(others) if command is training.Train else parsed.run()
+
+
+def main() -> None:
+    code = run(sys.argv[1:])
+    if code:  # Don't wait for a compilation or a logger that is still running in the background.
+        logging.shutdown()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)

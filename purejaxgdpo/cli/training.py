@@ -1,0 +1,145 @@
+"""The commands that train."""
+
+import dataclasses
+import datetime
+import itertools
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from purejaxgdpo.cli import flags
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.values import field_types
+from purejaxgdpo.runner import experiment
+from purejaxgdpo.runner.folder import Folder
+
+
+@dataclass(kw_only=True)
+class _OnHosts:
+    distributed: bool = False  # Join the other hosts of a TPU pod or a Slurm job, which run the same command.
+    coordinator: str | None = None  # Or join them by hand: the first process's HOST:PORT,
+    processes: int | None = None  # the number of processes,
+    process_id: int | None = None  # and this one's number.
+
+    def set_up(self) -> None:
+        by_hand = (self.coordinator, self.processes, self.process_id)
+        if None in by_hand and by_hand != (None, None, None):
+            raise InputError("--coordinator, --processes and --process-id go together: give all three.")
+        from purejaxgdpo.runner import hosts
+
+        hosts.configure()
+        if self.distributed or self.coordinator:
+            hosts.connect(*by_hand)
+
+
+@dataclass
+class Train(_OnHosts):
+    """Train one algorithm on one environment. `train ALGORITHM --help` also lists that algorithm's settings."""
+
+    algorithm: tyro.conf.Positional[str]  # gdpo, ppo, a2c, reinforce, grpo, gdpo-rollout, or a .py file.
+    env: str  # Such as brax/hopper, gymnax/Pendulum-v1 or file.py:function. `purejaxgdpo envs` lists them.
+    seeds: tuple[str, ...] = ("1",)  # How many seeds, counted from 0; or several seeds, as in 3 5 8.
+    seed: str | None = None  # One particular seed.
+    out: Path | None = None  # The run folder. None: a new one under runs/.
+
+    def run(self, others: Sequence[flags.Flag]) -> int:
+        if self.out:
+            Folder(self.out).refuse_if_used()
+        self.set_up()
+        from purejaxgdpo.runner import algorithm_files, sweep
+
+        config_kinds = field_types(algorithm_files.load(self.algorithm).module.Config)
+        table = flags.to_table(others, {**field_types(_Options), **config_kinds})
+        config = {name: table.pop(name) for name in config_kinds if name in table}
+        table |= {"algorithm": self.algorithm, "env": self.env, "seeds": self._seeds(), "config": config}
+        wanted = experiment.from_table(table, Path.cwd())
+        folder = Folder(self.out or _new_folder(wanted))
+        return _finish(lambda: sweep.start(wanted, folder), folder)
+
+    def _seeds(self) -> str | list[str]:
+        if self.seed is not None:
+            if self.seeds != ("1",):
+                raise InputError("Give --seed or --seeds, not both.")
+            return [self.seed]
+        text = " ".join(self.seeds)
+        return re.findall(r"[^][,\s]+", text) if re.search(r"[][,\s]", text) else text
+
+
+@dataclass
+class Sweep(_OnHosts):
+    """Train an experiment file: its seeds times its grid."""
+
+    file: tyro.conf.Positional[Path]  # The experiment, in TOML.
+    out: Path | None = None  # The run folder. None: a new one under runs/.
+
+    def run(self) -> int:
+        wanted = experiment.read(self.file)
+        self.set_up()
+        from purejaxgdpo.runner import sweep
+
+        folder = Folder(self.out or _new_folder(wanted))
+        return _finish(lambda: sweep.start(wanted, folder), folder)
+
+
+@dataclass
+class Resume(_OnHosts):
+    """Continue a run folder from its last checkpoint."""
+
+    folder: tyro.conf.Positional[Path]  # The run folder.
+
+    def run(self) -> int:
+        folder = Folder(self.folder)
+        folder.read_record()
+        self.set_up()
+        from purejaxgdpo.runner import sweep
+
+        return _finish(lambda: sweep.resume(folder), folder)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Options(experiment.Settings):
+    env_options: Mapping[str, Any] = field(default_factory=dict)  # As in backend=spring action_repeat=2.
+
+
+def with_all_flags(leading: Sequence[str]) -> type:
+    """`Train` with the flags that it reads by itself, for the help page."""
+    parts: dict[str, Any] = {"options": _Options}
+    if leading and leading[0] != "-h":
+        from purejaxgdpo.runner import algorithm_files
+
+        parts["config"] = algorithm_files.load(leading[0]).module.Config
+    fields = [(name, tyro.conf.OmitArgPrefixes[cls], field(default_factory=cls)) for name, cls in parts.items()]
+    return dataclasses.make_dataclass("Train", fields, bases=(Train,))
+
+
+def _new_folder(wanted: experiment.Experiment) -> Path:
+    from purejaxgdpo.runner import hosts
+
+    env = Path(wanted.env.rpartition(":")[0] or wanted.env).stem
+    name = re.sub(r"[^\w-]+", "-", f"{Path(wanted.algorithm).stem}-{env}-{datetime.datetime.now():%Y%m%d-%H%M%S}")
+    paths = (Path("runs", f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
+    return hosts.on_writer(lambda: next(path for path in paths if not path.exists()))
+
+
+def _finish(train: Callable[[], dict[str, Any]], folder: Folder) -> int:
+    from purejaxgdpo.cli import results
+    from purejaxgdpo.runner import hosts, sweep, wave_loop
+
+    try:
+        summary = train()
+    except wave_loop.Stopped as stop:
+        hosts.say(f"Stopped and saved. Continue with: purejaxgdpo resume {folder.path}")
+        return 128 + stop.signal_number
+    except Exception as error:
+        if not sweep.is_out_of_memory(error):
+            raise
+        print(f"Error: out of memory. Lower num_envs, or free some and `resume`. {error}", file=sys.stderr)
+        return 1
+    if hosts.is_writer():
+        results.show_training(summary, folder)
+    return 0

@@ -1,0 +1,1 @@
+"""Everything around an algorithm: experiment files, grids, devices, logs and checkpoints."""

@@ -1,0 +1,72 @@
+"""Starting from another run's weights, or keeping its policy as the KL penalty's reference."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from purejaxgdpo.core import rewards
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.runner import flat_state, trained
+from purejaxgdpo.runner.flat_state import Arrays
+from purejaxgdpo.runner.folder import Folder
+from purejaxgdpo.runner.plan import Plan, Run
+
+_CRITIC_FIELDS = ("critic", "returns", "advantages", "strengths", "terms")
+
+
+def value_heads(run: Run) -> dict[str, list[str]]:
+    """What a run's critic predicts: the terms behind each of its heads."""
+    if not hasattr(run.config, "groups"):
+        return {"all": list(run.env.terms)}
+    groups = rewards.partition(run.env.terms, run.config.groups)
+    return {name: np.array(run.env.terms)[groups.membership[:, i]].tolist() for i, name in enumerate(groups.names)}
+
+
+def read(plan: Plan) -> tuple[Arrays, dict[str, Any]]:
+    """The arrays to borrow, under the names that they take in the new state, and the heads of the borrowed critic."""
+    settings = plan.experiment
+    arrays: Arrays = {}
+    heads = {}
+    if settings.init_from:
+        folder = Folder(Path(settings.init_from))
+        state = trained.saved_state(folder, settings.from_run)
+        record = folder.read_record()
+        heads = record["programs"][record["runs"][settings.from_run]["program"]]["value_heads"]
+        for name in ("actor", "observations", *_CRITIC_FIELDS):
+            arrays |= {name + rest: array for rest, array in flat_state.under(state, name).items()}
+    if source := settings.reference_from or settings.init_from:
+        if settings.reference_from:
+            state = trained.saved_state(Folder(Path(source)), settings.from_run)
+        for name, place in (("actor", "reference/0"), ("observations", "reference/1")):
+            arrays |= {place + rest: array for rest, array in flat_state.under(state, name).items()}
+    return arrays, heads
+
+
+def fitting(plan: Plan, run: Run, shapes: Arrays, arrays: Arrays, heads: dict[str, Any]) -> Arrays:
+    """Those of the borrowed arrays that a run takes. Its policy must fit; a critic that doesn't starts afresh."""
+
+    def misfit(field: str) -> str | None:
+        old, new = ({rest: x.shape for rest, x in flat_state.under(side, field).items()} for side in (arrays, shapes))
+        differences = (rest for rest in old | new if old.get(rest) != new.get(rest))
+        return next((f"{field}{rest} is {old.get(rest)} there and {new.get(rest)} here" for rest in differences), None)
+
+    settings = plan.experiment
+    has_reference = bool(flat_state.under(shapes, "reference"))
+    if settings.reference_from and not has_reference:
+        raise InputError("reference_from needs an algorithm with a KL penalty, and kl_reference = 'frozen'.")
+    fields = ["actor", "observations"] * bool(settings.init_from) + ["reference"] * has_reference
+    if settings.init_from and not flat_state.under(shapes, "actor"):
+        raise InputError("init_from needs a State that keeps the policy's weights in a field called `actor`.")
+    if problem := next(filter(None, map(misfit, fields)), None):
+        raise InputError(
+            f"The policy to start from doesn't fit: {problem}. It needs the same observations, actions, hidden_sizes "
+            "and normalize_observations."
+        )
+    if settings.init_from and flat_state.under(shapes, "critic"):
+        if heads == value_heads(run) and not misfit("critic") and not misfit("returns"):
+            fields += [name for name in _CRITIC_FIELDS if not misfit(name)]
+        else:
+            warnings.warn("The other run's critic predicts other rewards, so the critic starts afresh.", stacklevel=2)
+    return {field + rest: array for field in fields for rest, array in flat_state.under(arrays, field).items()}

@@ -1,0 +1,118 @@
+"""Experiment files: what to train, read from and written to TOML."""
+
+import dataclasses
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import tomli_w
+
+from purejaxgdpo.core.errors import InputError, match_keys
+from purejaxgdpo.core.values import Count, NonNegative, Positive, Range, coerce, coerced, field_types
+
+MAX_RUNS = 100_000
+Seed = Annotated[int, Range(0, 2**32 - 1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How to run, whatever the algorithm."""
+
+    preset: bool = True  # Start from the task's tuned settings, if it has any.
+    eval_episodes: Annotated[int, Range(1, 100_000)] = 64  # Whole episodes in an evaluation.
+    evaluations: Count = 1  # Evenly spaced; the last is the final one.
+    log_every: Count = 1  # Write every n-th update to metrics.csv.
+    checkpoint_seconds: NonNegative = 60.0  # Time between checkpoints.
+    devices_per_run: Count | None = None  # Split each run's environments over this many devices. None: if it pays.
+    max_memory_gb: Positive | None = None  # Train in waves to stay under this. None: most of what is free.
+    init_from: str | None = None  # A run folder whose weights to start from.
+    reference_from: str | None = None  # A run folder whose policy is the frozen reference of the KL penalty.
+    from_run: Annotated[int, Range(0, MAX_RUNS)] = 0  # Which run of that folder.
+    wandb: bool = False  # Log to Weights & Biases.
+    wandb_project: str = "purejaxgdpo"  # The project to log to.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment(Settings):
+    algorithm: str
+    env: str
+    seeds: tuple[Seed, ...] = (0,)
+    env_options: Mapping[str, Any] = field(default_factory=dict)
+    config: Mapping[str, Any] = field(default_factory=dict)
+    grid: Mapping[str, Any] = field(default_factory=dict)
+
+
+def from_table(table: Mapping[str, Any], base: Path) -> Experiment:
+    """Check an experiment as typed. Its paths are taken relative to `base`."""
+    table = match_keys(table, field_types(Experiment), "experiment key")
+    if missing := [key for key in ("algorithm", "env") if key not in table]:
+        raise InputError(f"The experiment needs {' and '.join(missing)}, above its first [table].")
+    experiment = coerced(Experiment(**{**table, "seeds": _seeds(table.get("seeds", 1))}))
+    paths = {key: getattr(experiment, key) for key in ("init_from", "reference_from") if getattr(experiment, key)}
+    if experiment.algorithm.endswith(".py"):
+        paths["algorithm"] = experiment.algorithm
+    paths = {key: str(_absolute(path, base)) for key, path in paths.items()}
+    file, colon, function = experiment.env.rpartition(":")
+    if colon:
+        paths["env"] = f"{_absolute(file, base)}:{function}"
+    return dataclasses.replace(experiment, **paths)
+
+
+def _absolute(path: str, base: Path) -> Path:
+    return (base / Path(path).expanduser()).resolve()
+
+
+def _seeds(seeds: Any) -> tuple[int, ...]:
+    if not isinstance(seeds, list | tuple):
+        return tuple(range(coerce(Annotated[int, Range(1, MAX_RUNS)], seeds, "seeds")))
+    seeds = coerce(tuple[Seed, ...], seeds, "seeds")
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise InputError(f"seeds must be a count, or a list of different seeds, not {list(seeds)}.")
+    return seeds
+
+
+def read(path: Path) -> Experiment:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from error
+    # Valid TOML, but four whole numbers where two decimals were meant.
+    if commas := re.search(r"^[^#\n]*\[ *\d+,\d+(, +\d+,\d+)+ *\].*", text, re.MULTILINE):
+        raise InputError(f"{path}: `{commas[0].strip()}` seems to have decimal commas. Write 0.5, not 0,5.")
+    try:
+        return from_table(tomllib.loads(text), path.parent)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}{_explain(error, text)}") from error
+
+
+def _explain(error: Exception, text: str) -> str:
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+    hints = {
+        r"\d,\d": "Write decimals with a point, not a comma: 0.5.",
+        "[\u201c\u201d\u2018\u2019]": 'Use straight quotes: "text".',
+        r"\\": "Write paths with / between folders.",
+        r"\b(True|False)\b": "Write true and false in lower case.",
+        r"[^\d]\.\d|\d\.(?!\d)": "A decimal needs a digit on each side of its point: 0.5, 1.0.",
+        r"=\s*[A-Za-z]": 'Text needs quotes: "text".',
+    }
+    return f"\n    {line.strip()}\n" + next((hint for pattern, hint in hints.items() if re.search(pattern, line)), "")
+
+
+def dumps(experiment: Experiment) -> str:
+    table = {key: value for key, value in dataclasses.asdict(experiment).items() if value is not None}
+    return tomli_w.dumps(_without_none({"algorithm": experiment.algorithm, "env": experiment.env, **table}))
+
+
+def _without_none(value: Any) -> Any:
+    """TOML has no null; a setting that may be None reads the word instead."""
+    if isinstance(value, Mapping):
+        return {key: _without_none(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_none(item) for item in value]
+    return "none" if value is None else value

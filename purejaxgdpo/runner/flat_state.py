@@ -1,0 +1,35 @@
+"""A training state as plain arrays by name, such as `actor/params/output/kernel`: what is sharded and saved."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+Arrays = dict[str, Any]
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def flatten(state: Any) -> Arrays:
+    leaves = {_name(path): jnp.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(state)}
+    return {name: jax.random.key_data(x) if _is_key(x) else jnp.asarray(x, x.dtype) for name, x in leaves.items()}
+
+
+def unflatten(template: Any, arrays: Mapping[str, Any]) -> Any:
+    def restore(path: Any, like: Any) -> Any:
+        array = arrays[_name(path)]
+        return jax.random.wrap_key_data(array, dtype=like.dtype) if _is_key(like) else array
+
+    return jax.tree.map_with_path(restore, template)
+
+
+def under(arrays: Mapping[str, Any], field: str) -> Arrays:
+    """The arrays of one field of the state, by the rest of their names."""
+    return {name.removeprefix(field): x for name, x in arrays.items() if name == field or name.startswith(field + "/")}

@@ -1,0 +1,142 @@
+"""The run folder: its files, its format version, and the lock that gives it one writer."""
+
+import contextlib
+import json
+import os
+import platform
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import IO, Any
+
+import filelock
+
+from purejaxgdpo.core.errors import InputError
+
+FORMAT = 1
+_PACKAGES = ("purejaxgdpo", "jax", "jaxlib", "flax", "optax", "distrax", "gymnax", "brax", "mujoco", "numpy")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[str]]:
+    """Write a text file so that a crash or a full disk leaves the old one whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: metadata.version(name) for name in _PACKAGES}}
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @property
+    def experiment(self) -> Path:
+        return self.path / "experiment.toml"
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def algorithm(self) -> Path:
+        return self.path / "algorithm.py"
+
+    @property
+    def environment(self) -> Path:
+        return self.path / "environment.py"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def evaluations(self) -> Path:
+        return self.path / "evaluations.csv"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def borrowed(self) -> Path:
+        """The weights taken from other run folders, kept so that this one stands alone."""
+        return self.path / "borrowed"
+
+    def read_record(self) -> dict[str, Any]:
+        """run.json, after checking that this is a run folder in a format that we know."""
+        if not self.record.is_file():
+            state = "is no run folder: it has no run.json" if self.path.is_dir() else "does not exist"
+            raise InputError(f"{self.path} {state}. Give the folder that `train` or `sweep` wrote (their --out).")
+        try:
+            record = json.loads(self.record.read_text("utf-8-sig"))
+            newer = record["format"] > FORMAT
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{self.record} is damaged: {error}") from error
+        if newer:
+            raise InputError(f"{self.path} has format {record['format']}; this release reads up to {FORMAT}. Upgrade.")
+        return record
+
+    def refuse_if_used(self) -> None:
+        if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+            hint = f", or continue it with `purejaxgdpo resume {self.path}`" if self.record.exists() else ""
+            raise InputError(f"{self.path} already exists, and is never overwritten. Choose another --out{hint}.")
+
+    def lock(self) -> filelock.BaseFileLock:
+        """The system releases it when the process ends, however that happens."""
+        lock = filelock.FileLock(self.path / ".lock", thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(f"Another process is writing to {self.path}. Wait for it, or stop it first.") from None
+        return lock
+
+    def create(self, fill: Callable[["Folder"], None]) -> filelock.BaseFileLock:
+        """Make the folder and lock it. `fill` writes its first files out of sight, so it never appears half made."""
+        self.refuse_if_used()
+        existed = self.path.exists()
+        draft = Folder((self.path if existed else self.path.parent) / f".draft-{uuid.uuid4().hex}")
+        try:
+            draft.path.mkdir(parents=True)
+        except (PermissionError, NotADirectoryError, FileExistsError) as error:
+            raise InputError(f"Can't make the folder {self.path}: {error.strerror}.") from error
+        try:
+            fill(draft)
+            if not existed:
+                try:
+                    draft.path.rename(self.path)
+                except OSError:
+                    self.refuse_if_used()  # Another process got there first.
+                    raise
+                return self.lock()
+            # An empty folder may be a mount point or someone's working folder, so it is filled, not replaced.
+            lock = self.lock()
+            if self.record.exists():
+                lock.release()
+                self.refuse_if_used()
+            for file in sorted(draft.path.iterdir(), key=lambda file: file == draft.record):
+                file.rename(self.path / file.name)
+            return lock
+        finally:
+            shutil.rmtree(draft.path, ignore_errors=True)

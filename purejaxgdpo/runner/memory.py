@@ -1,0 +1,43 @@
+"""How much memory a run needs, how much there is, and so how many runs go in one wave."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+from purejaxgdpo.core import contract
+from purejaxgdpo.runner import flat_state
+from purejaxgdpo.runner.plan import Run
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def estimate(run: Run, template: Any) -> int:
+    """Bytes for one run, from shapes alone: copies of the state, the batch, and activations over the whole batch."""
+    state = sum(x.size * x.dtype.itemsize for x in jax.eval_shape(flat_state.flatten, template).values())
+    hidden = sum(getattr(run.config, "hidden_sizes", (64, 64)))
+    per_step = 4 * run.env.observation_size + 6 * run.env.action_space.size + 8 * len(run.env.terms) + 2 * hidden
+    return 8 * state + 4 * per_step * contract.steps_per_update(run.config, run.env)
+
+
+def available() -> int:
+    """Bytes that training may use over all devices, with a margin for everything else."""
+    if statistics := jax.local_devices()[0].memory_stats():
+        return int(0.85 * statistics["bytes_limit"]) * jax.device_count()
+    limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
+    free = min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdigit())])
+    return int(0.7 * free) * jax.process_count()
+
+
+def wave_size(runs: int, bytes_per_run: int, budget: int, run_devices: int) -> int:
+    """The size of the fewest equal waves that fit. It is never less than one run."""
+    fitting = max(1, budget // bytes_per_run)
+    if fitting > run_devices:
+        fitting -= fitting % run_devices
+    return math.ceil(runs / math.ceil(runs / fitting))
+
+
+def describe(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{math.ceil(size / 1e6)} MB"

@@ -1,0 +1,207 @@
+"""The compiled functions that train and evaluate many runs at once."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
+
+from purejaxgdpo.core import contract, devices, files
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.envs import episodes
+from purejaxgdpo.runner import flat_state, hosts
+from purejaxgdpo.runner.algorithm_files import Algorithm
+from purejaxgdpo.runner.flat_state import Arrays
+from purejaxgdpo.runner.placement import RUNS, Placement
+from purejaxgdpo.runner.plan import Run
+
+BY_RUN = PartitionSpec(RUNS)
+_RESERVED = ("run", "seed", "update", "env_steps")
+
+
+def run_inputs(runs: Sequence[Run], placement: Placement) -> tuple[Any, Array]:
+    """All that differs between the runs of a program: their floats and their seeds."""
+    configs = jax.tree.map(lambda *floats: np.array(floats, np.float32), *(run.config for run in runs))
+    seeds = np.array([run.seed for run in runs], np.uint32)
+    return jax.tree.map(lambda rows: placement.put(rows, BY_RUN), (configs, seeds))
+
+
+def _compile_soon(lowered: Any, effort: int) -> Future:
+    """Compile in the background, while the next function is traced.
+
+    On a CPU, LLVM's level 1 halves the compile time of its default and runs as fast. Level 0 suits code that runs once.
+    """
+    options = {"xla_backend_optimization_level": effort} if jax.default_backend() == "cpu" else None
+    pool = ThreadPoolExecutor(1)
+    compiled = pool.submit(lowered.compile, options)
+    pool.shutdown(wait=False)
+    return compiled
+
+
+@contextlib.contextmanager
+def _tracing(algorithm: Algorithm, config: Any, function: str) -> Iterator[None]:
+    with contract.precision(config), files.blame(algorithm.source, f"tracing {function}()"):
+        yield
+
+
+def state_template(algorithm: Algorithm, run: Run) -> Any:
+    """The shapes of one unsplit run's state."""
+    with _tracing(algorithm, run.config, "init"):
+        return jax.eval_shape(lambda: algorithm.module.init(run.config, run.env, jax.random.key(0)))
+
+
+class Trainer:
+    """`jit(shard_map(vmap(loop(update))))`. A chunk's length is an argument, so every chunk uses one compilation."""
+
+    def __init__(self, algorithm: Algorithm, run: Run, template: Any, placement: Placement) -> None:
+        self.algorithm, self.run, self.template, self.placement = algorithm, run, template, placement
+        self.longest_chunk = int(np.clip(2**15 // placement.width, 8, 256))
+        self.metric_names: list[str] = []  # Known once `update` has been traced.
+        self.shapes = jax.eval_shape(flat_state.flatten, template)
+        self.specs = self._specs()
+        inputs = run_inputs([run], placement)
+        self._init = _compile_soon(self._mapped(self._init_one, (), self.specs).lower(inputs), effort=0)
+        state = {
+            name: jax.ShapeDtypeStruct(
+                (placement.width, *like.shape), like.dtype, sharding=NamedSharding(placement.mesh, self.specs[name])
+            )
+            for name, like in self.shapes.items()
+        }
+        advance = self._mapped(self._advance_one, (self.specs, PartitionSpec()), (self.specs, BY_RUN, BY_RUN))
+        self._advance = _compile_soon(advance.lower(inputs, state, np.zeros(2, np.int32)), effort=1)
+
+    def wait(self) -> int:
+        """Finish compiling. Gives the bytes that training needs on each device."""
+        self._init.result()
+        memory = self._advance.result().memory_analysis()
+        return memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes if memory else 0
+
+    def init(self, inputs: Any) -> Arrays:
+        return self._init.result()(inputs)
+
+    def put(self, state: Arrays) -> Arrays:
+        return {name: self.placement.put(state[name], spec) for name, spec in self.specs.items()}
+
+    def advance(self, inputs: Any, state: Arrays, start: int, count: int) -> tuple[Arrays, Array, Array]:
+        """Run `count` updates, using up `state`.
+
+        Gives the new state, the metrics as [runs, longest_chunk, metrics], and whether each update ended finite.
+        """
+        return self._advance.result()(inputs, state, np.array([start, count], np.int32))
+
+    def _mapped(self, one_run: Callable[..., Any], more_specs: tuple[Any, ...], out_specs: Any) -> Any:
+        over_runs = jax.vmap(one_run, in_axes=(0, 0, None) if more_specs else 0)
+        mapped = jax.shard_map(
+            over_runs, mesh=self.placement.mesh, in_specs=(BY_RUN, *more_specs), out_specs=out_specs, check_vma=False
+        )
+        return jax.jit(mapped, donate_argnums=1 if more_specs else ())
+
+    def _init_one(self, inputs: tuple[Any, Array]) -> Arrays:
+        config, seed = inputs
+        with _tracing(self.algorithm, config, "init"):
+            key = contract.init_key(jax.random.key(seed))
+            return flat_state.flatten(self.algorithm.module.init(config, self.run.env, key))
+
+    def _specs(self) -> dict[str, PartitionSpec]:
+        """An array is split along the axis that shrinks when the run is. The others are the same on each device."""
+        specs = dict.fromkeys(self.shapes, BY_RUN)
+        if self.placement.split > 1:
+            over_devices = jax.vmap(self._init_one, None, axis_name=devices.AXIS, axis_size=self.placement.split)
+            for name, part in jax.eval_shape(lambda: over_devices((self.run.config, 0))).items():
+                sizes = zip(self.shapes[name].shape, part.shape[1:], strict=True)
+                specs[name] = PartitionSpec(RUNS, *(None if whole == own else devices.AXIS for whole, own in sizes))
+        return specs
+
+    def _advance_one(self, inputs: tuple[Any, Array], state: Arrays, chunk: Array) -> tuple[Arrays, Array, Array]:
+        update = jax.jit(self._update_one)  # Traced once, for both the row's shape and the loop.
+        row = update.eval_shape(inputs, state, chunk[0])[1]
+
+        def body(index: Array, carry: tuple[Arrays, Array, Array]) -> tuple[Arrays, Array, Array]:
+            state, row = update(inputs, carry[0], chunk[0] + index)
+            return state, carry[1].at[index].set(row), carry[2].at[index].set(_is_finite(state))
+
+        logs = jnp.zeros((self.longest_chunk, *row.shape)), jnp.ones(self.longest_chunk, bool)
+        return jax.lax.fori_loop(0, chunk[1], body, (state, *logs))
+
+    def _update_one(self, inputs: tuple[Any, Array], before: Arrays, iteration: Array) -> tuple[Arrays, Array]:
+        config, seed = inputs
+        with _tracing(self.algorithm, config, "update"):
+            state, key = (
+                flat_state.unflatten(self.template, before),
+                contract.update_key(jax.random.key(seed), iteration),
+            )
+            result = self.algorithm.module.update(config, self.run.env, state, key, iteration)
+        if problem := _update_problem(before, result):
+            raise InputError(f"{self.algorithm.source} breaks the algorithm contract: update() {problem}")
+        state, metrics = result
+        self.metric_names = ordered(metrics)
+        row = jnp.array([jnp.asarray(metrics[name], jnp.float32) for name in self.metric_names], jnp.float32)
+        return flat_state.flatten(state), row
+
+
+def _update_problem(before: Arrays, result: Any) -> str | None:
+    if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], dict):
+        return "must return (state, metrics), where metrics is a dict of scalars."
+    for name, value in result[1].items():
+        if isinstance(value, dict) or jnp.ndim(value):
+            return f"must reduce each metric to a scalar, but {name!r} has the shape {jnp.shape(value)}."
+        if name in _RESERVED:
+            return f"may not call a metric {name!r}: the runner writes that column."
+    old, new = (
+        {name: f"{x.dtype}{list(x.shape)}" for name, x in arrays.items()}
+        for arrays in (before, flat_state.flatten(result[0]))
+    )
+    for name in old | new:
+        if old.get(name) != new.get(name):
+            return f"must keep the state's form, but {name} goes from {old.get(name)} to {new.get(name)}."
+    return None
+
+
+def _is_finite(state: Arrays) -> Array:
+    """Only the weights are judged, where the state names them: an environment may hold infinities by design."""
+    weights = [*flat_state.under(state, "actor").values(), *flat_state.under(state, "critic").values()]
+    watched = weights or [x for name, x in state.items() if not name.startswith("envs/")]
+    return jnp.isfinite(jnp.concatenate([x.ravel().astype(jnp.float32) for x in watched])).all()
+
+
+def ordered(metrics: dict[str, Any]) -> list[str]:
+    """The return and its terms first, and each group's metrics last."""
+    return sorted(metrics, key=lambda name: (name != "return", not name.startswith("rewards/"), "/" in name, name))
+
+
+class Evaluator:
+    """Plays whole episodes with each run's policy. It only reads the state, and has a random stream of its own."""
+
+    def __init__(
+        self, algorithm: Algorithm, run: Run, template: Any, placement: Placement, count: int, greedy: bool = False
+    ) -> None:
+        def one_run(inputs: tuple[Any, Array], arrays: Arrays) -> dict[str, Array]:
+            config, seed = inputs
+            with _tracing(algorithm, config, "policy"):
+                policy = algorithm.module.policy(config, run.env, flat_state.unflatten(template, arrays))
+                if not isinstance(policy, contract.Policy):
+                    raise InputError(
+                        f"{algorithm.source} breaks the algorithm contract: policy() must return a "
+                        f"purejaxgdpo.core.contract.Policy, not {type(policy).__name__}."
+                    )
+                return episodes.evaluate(run.env, policy, contract.evaluation_key(jax.random.key(seed)), count, greedy)
+
+        self.placement = placement
+        mesh = placement.mesh
+        mapped = jax.shard_map(jax.vmap(one_run), mesh=mesh, in_specs=BY_RUN, out_specs=BY_RUN, check_vma=False)
+        state = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((placement.width, *x.shape), x.dtype, sharding=NamedSharding(mesh, BY_RUN)),
+            jax.eval_shape(flat_state.flatten, template),
+        )
+        self.compiled = _compile_soon(jax.jit(mapped).lower(run_inputs([run], placement), state), effort=1)
+
+    def __call__(self, runs: Sequence[Run], state: Arrays) -> list[dict[str, float]]:
+        arrays = jax.tree.map(functools.partial(self.placement.put, spec=BY_RUN), state)
+        results = hosts.fetch(self.compiled.result()(run_inputs(runs, self.placement), arrays))
+        return [{name: float(results[name][row]) for name in ordered(results)} for row in range(len(runs))]
