@@ -85,7 +85,7 @@ def init(config: Config, env: Env, key: Array) -> State:
     return State(
         actor=actor,
         critic=critic,
-        opt_states=(optimizer(config, 0.0).init(actor), optimizer(config, 0.0).init(critic)),
+        opt_states=(optimizer(config, 0.0).init(actor), critic and optimizer(config, 0.0).init(critic)),
         observations=moments.empty(env.observation_size) if config.normalize_observations else None,
         returns=moments.empty(),
     )
@@ -143,15 +143,28 @@ def actor_loss(
     return -jnp.sum(valid * (weight * now.log_prob(action) + config.entropy_coef * now.entropy()), axis=0).mean()
 
 
-def critic_loss(
-    critic: Params | None, config: Config, env: Env, observation: Array, target: Array, valid: Array
-) -> Array:
-    if critic is None:
-        return jnp.zeros(())
+def critic_loss(critic: Params, config: Config, env: Env, observation: Array, target: Array, valid: Array) -> Array:
     return 0.5 * jnp.mean(valid * (baseline(critic, config, env, observation) - target) ** 2)
 
 
 # Update
+
+
+def fit_baseline(
+    config: Config, env: Env, state: State, observation: Array, to_go: Array, valid: Array, learning_rate: Array
+) -> tuple[State, Metrics]:
+    """One gradient step towards this batch's returns, normalised as in ppo.py."""
+    if state.critic is None:
+        return state, {}
+    updated = moments.fold(state.returns, moments.measure(to_go, valid), config.value_decay)
+    critic, target = (
+        networks.preserve_values(state.critic, state.returns, updated),
+        networks.value_targets(to_go, updated),
+    )
+    loss, grads = devices.mean(jax.value_and_grad(critic_loss)(critic, config, env, observation, target, valid))
+    change, critic_opt = optimizer(config, learning_rate).update(grads, state.opt_states[1])
+    state = state._replace(critic=optax.apply_updates(critic, change), returns=updated)
+    return state._replace(opt_states=(state.opt_states[0], critic_opt)), {"critic_loss": loss}
 
 
 def update(config: Config, env: Env, state: State, key: Array, iteration: Array) -> tuple[State, Metrics]:
@@ -159,27 +172,18 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     heads, actions, steps = rollout(config, env, state, key)
     observation = moments.normalize_observation(steps.observation, state.observations)
 
-    # 2. Weigh each step's score, and move the statistics that normalise the baseline's targets.
+    # 2. Weigh each step's score.
     to_go = rewards_to_go(config, env, steps)
     weight = score_weights(config, env, state, observation, to_go)
-    updated = moments.fold(state.returns, moments.measure(to_go, steps.valid), config.value_decay)
-    critic = state.critic and networks.preserve_values(state.critic, state.returns, updated)
-    state = state._replace(returns=updated, critic=critic)
 
-    # 3. One gradient step.
-    losses = {}
-    losses["actor_loss"], actor_grads = jax.value_and_grad(actor_loss)(
-        state.actor, config, env, observation, actions, weight, steps.valid
-    )
-    losses["critic_loss"], critic_grads = jax.value_and_grad(critic_loss)(
-        state.critic, config, env, observation, networks.value_targets(to_go, updated), steps.valid
-    )
-    actor_grads, critic_grads, losses = devices.mean((actor_grads, critic_grads, losses))
+    # 3. One gradient step for the policy, and one for the baseline.
     learning_rate = config.learning_rate * (1 - config.anneal_learning_rate * contract.progress(config, env, iteration))
-    actor_change, actor_opt = optimizer(config, learning_rate).update(actor_grads, state.opt_states[0])
-    critic_change, critic_opt = optimizer(config, learning_rate).update(critic_grads, state.opt_states[1])
-    actor, critic = optax.apply_updates((state.actor, state.critic), (actor_change, critic_change))
-    state = state._replace(actor=actor, critic=critic, opt_states=(actor_opt, critic_opt))
+    loss, grads = devices.mean(
+        jax.value_and_grad(actor_loss)(state.actor, config, env, observation, actions, weight, steps.valid)
+    )
+    change, actor_opt = optimizer(config, learning_rate).update(grads, state.opt_states[0])
+    state = state._replace(actor=optax.apply_updates(state.actor, change), opt_states=(actor_opt, state.opt_states[1]))
+    state, baseline_metrics = fit_baseline(config, env, state, observation, to_go, steps.valid, learning_rate)
 
     # 4. Move the observation normaliser.
     if state.observations is not None:
@@ -187,12 +191,13 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
         state = state._replace(observations=moments.fold(state.observations, seen))
 
     overall = {
+        "actor_loss": loss,
         "entropy": moments.mean(env.action_space.distribution(heads).entropy(), steps.valid),
         "learning_rate": learning_rate,
-        "actor_grad_norm": optax.tree.norm(actor_grads),
+        "actor_grad_norm": optax.tree.norm(grads),
         "score_weight_std": moments.measure(weight, steps.valid).std,
     }
-    return state, episode_metrics(env, steps) | losses | overall
+    return state, episode_metrics(env, steps) | baseline_metrics | overall
 
 
 def policy(config: Config, env: Env, state: State) -> contract.Policy:

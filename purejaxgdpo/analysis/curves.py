@@ -11,16 +11,16 @@ from matplotlib.ticker import EngFormatter
 from scipy import special
 
 from purejaxgdpo.analysis.results import Method
+from purejaxgdpo.analysis.statistics import FEWEST_SEEDS
 
 MOST_METHODS = 10  # As many as there are colours to tell apart.
-FEWEST_SEEDS = 3  # For an interval.
 PLAIN_TEXT = {"text.parse_math": False}  # A $ in a name is a $.
 
 
-def best(methods: Sequence[Method]) -> list[Method]:
+def best(methods: Sequence[Method], most: int = MOST_METHODS) -> list[Method]:
     """All methods, or those with the highest returns if there are too many to draw."""
     ranked = sorted(methods, key=lambda method: -np.nan_to_num(method.final["return"].mean(), nan=-np.inf))
-    kept = {id(method) for method in ranked[:MOST_METHODS]}
+    kept = {id(method) for method in ranked[:most]}
     return [method for method in methods if id(method) in kept]
 
 
@@ -75,5 +75,30 @@ def learning_curves(methods: Sequence[Method]) -> Figure:
             draw(axis, method, metric, colors[method.label])
         if not any(len(line.get_xydata()) for line in axis.lines):
             axis.text(0.5, 0.5, "no episode has ended yet", ha="center", transform=axis.transAxes)
+    legend(figure, colors)
+    return figure
+
+
+_GROUP_METRICS = {
+    "advantage_std": "deviation of the normalised advantage",
+    "advantage_abs": "mean |normalised advantage|",
+    "sigma": "σ, in the reward's units",
+    "weight": "weight (0 while silent)",
+    "clip_fraction": "clip fraction",
+    "explained_variance": "explained variance",
+}
+
+
+@matplotlib.rc_context(PLAIN_TEXT)
+def group_diagnostics(method: Method) -> Figure:
+    figure, axes = panels(len(_GROUP_METRICS), f"Reward groups of {method.label}")
+    colors = {group: f"C{index}" for index, group in enumerate(method.program["value_heads"])}
+    for axis, (metric, title) in zip(axes, _GROUP_METRICS.items(), strict=True):
+        axis.set_title(title, fontsize=10)
+        for group, color in colors.items():
+            draw(axis, method, f"groups/{group}/{metric}", color)
+    if any(np.any(line.get_ydata() > 0) for line in axes[2].lines):
+        axes[2].set_yscale("log")
+    axes[-1].set_ylim(-1.05, 1.05)
     legend(figure, colors)
     return figure

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.folder import Folder
 
 _BINS = 100
@@ -21,10 +22,11 @@ _LINES_AT_ONCE = 5_000
 
 @dataclass
 class Method:
+    sweep: str  # What its run folder is called.
     label: str
-    folder: Folder
     env: str
     grid: dict[str, Any]
+    config: dict[str, Any]  # With the grid's values.
     program: dict[str, Any]  # Its entry in run.json.
     runs: list[int]
     curves: pd.DataFrame  # Indexed by (run, env_steps): each metric's mean over a stretch of updates.
@@ -59,7 +61,7 @@ def load(paths: Sequence[Path]) -> list[Method]:
 
 
 def _methods(folder: Folder, record: dict[str, Any], name: str) -> Iterator[Method]:
-    curves = _binned(folder, record)
+    curves, settings = _binned(folder, record), experiment.read(folder.experiment)
     results = json.loads(folder.summary.read_text("utf-8"))["runs"] if folder.summary.exists() else None
     for grid, members in itertools.groupby(record["runs"], key=lambda run: run["grid"]):
         runs = list(members)
@@ -74,7 +76,8 @@ def _methods(folder: Folder, record: dict[str, Any], name: str) -> Iterator[Meth
             final = own.reindex(columns=columns).dropna().groupby("run").last()
         label = " ".join([name, *(f"{key}={value}" for key, value in grid.items())])
         diverged = len(ids) - len(final) if results else 0
-        yield Method(label, folder, record["env"], grid, program, ids, own, final, bool(results), diverged)
+        config = {**settings.config, **grid}
+        yield Method(name, label, record["env"], grid, config, program, ids, own, final, bool(results), diverged)
 
 
 def _pieces(path: Path) -> Iterator[pd.DataFrame]:
@@ -98,6 +101,9 @@ def _binned(folder: Folder, record: dict[str, Any]) -> pd.DataFrame:
         stretch = -(-updates // bins)
         ends = (np.minimum(np.ceil(piece["update"] / stretch) * stretch, updates) * steps).astype(np.int64)
         values = piece.drop(columns=["run", "seed", "env_steps"])
+        # How much a group's normalised deviation jumps from one update to the next, which a mean would hide.
+        deviations = np.log(values.filter(regex="(?s)^groups/.*/advantage_std$").where(lambda x: x > 0))
+        values = values.join(deviations.groupby(runs).diff().abs().add_suffix("_jump"))
         weight = values.notna().astype(float)
         if "episodes" in values:
             episodic = [name for name in values if name in ("return", "episode_length") or name.startswith("rewards/")]

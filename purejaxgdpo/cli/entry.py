@@ -10,7 +10,7 @@ from typing import Any
 
 import tyro
 
-from purejaxgdpo.cli import flags, results, training
+from purejaxgdpo.cli import environments, flags, results, training
 from purejaxgdpo.core.errors import InputError, match
 
 COMMANDS: dict[str, Any] = {
@@ -18,7 +18,11 @@ COMMANDS: dict[str, Any] = {
     "sweep": training.Sweep,
     "resume": training.Resume,
     "evaluate": results.Evaluate,
-    "envs": results.Envs,
+    "report": results.Report,
+    "render": results.Render,
+    "export": results.Export,
+    "inspect": environments.Inspect,
+    "envs": environments.Envs,
 }
 _DESCRIPTION = "Multi-reward reinforcement learning in JAX."
 
@@ -50,11 +54,13 @@ def _dispatch(words: list[str]) -> int | None:
     if "-h" in words or "--help" in words:
         shown = training.with_all_flags(leading) if command is training.Train else command
         tyro.cli(shown, args=["--help"], prog=prog, description=command.__doc__)
-    own = {field.name for field in dataclasses.fields(command)}
-    others = [flag for flag in given if command is training.Train and flag.field not in own]
+    own = {field.name.replace("run_id", "run") for field in dataclasses.fields(command)}
+    # The commands that take settings read those flags themselves, in every spelling.
+    takes_settings = command in (training.Train, environments.Inspect)
+    others = [flag for flag in given if takes_settings and (flag.field not in own or flag.field == "env_options")]
     fixed = leading + [word for flag in given if flag not in others for word in flag.words]
     parsed = tyro.cli(command, args=fixed, prog=prog)
-    return parsed.run(others) if command is training.Train else parsed.run()
+    return parsed.run(others) if takes_settings else parsed.run()
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The commands that show results, and what training prints at its end."""
 
+import importlib.util
 import json
 import statistics
 from collections.abc import Sequence
@@ -9,11 +10,13 @@ from typing import Annotated, Any
 
 import tyro
 
-from purejaxgdpo.core.values import coerce, field_types
-from purejaxgdpo.runner.experiment import Settings
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.values import Count, coerce, field_types
+from purejaxgdpo.runner.experiment import Seed, Settings
 from purejaxgdpo.runner.folder import Folder
 
 _MOST_ROWS = 32
+_MOST_FINDINGS = 8
 
 
 @dataclass
@@ -37,16 +40,80 @@ class Evaluate:
 
 
 @dataclass
-class Envs:
-    """List the built-in environments and their reward terms."""
+class Report:
+    """Write one HTML page that compares run folders, with its figures and tables also as files."""
+
+    folders: tyro.conf.Positional[tuple[Path, ...]]  # Run folders, finished or not.
+    out: Path | None = None  # An .html file, or a folder for report.html. None: the first run folder.
+    objectives: tuple[str, ...] = ()  # The terms of the Pareto front. Empty: the three that vary most.
+    reference: tuple[float, ...] = ()  # The hypervolume's reference point, a value for each objective.
 
     def run(self) -> None:
-        from purejaxgdpo.envs import registry
+        if not self.folders:
+            raise InputError("Give at least one run folder.")
+        for path in self.folders:
+            Folder(path).read_record()
+        from purejaxgdpo.analysis import report, results
 
-        names = registry.names()
-        for name in names:
-            print(f"{name:{max(map(len, names))}}  {', '.join(registry.terms(name))}")
-        print("\nFor your own, give FILE.py:FUNCTION.")
+        page = _target(self.out, self.folders[0], "report.html")
+        report.write(results.load(self.folders), page, self.objectives, self.reference)
+        print(f"Report: {page}")
+
+
+@dataclass
+class Render:
+    """Film one episode of a trained policy. It needs no display and no OpenGL."""
+
+    folder: tyro.conf.Positional[Path]  # The run folder.
+    out: Path | None = None  # A .gif or .mp4 file, or a folder for policy.gif. None: the run folder.
+    run_id: Annotated[int, tyro.conf.arg(name="run")] = 0  # Which of its runs.
+    steps: int = 400  # Stop after this many steps, if the episode hasn't ended.
+    seed: int = 0  # Of the start state and the actions.
+    greedy: bool = False  # Take the most likely action, instead of sampling.
+
+    def run(self) -> None:
+        Folder(self.folder).read_record()
+        steps, seed = coerce(Count, self.steps, "--steps"), coerce(Seed, self.seed, "--seed")
+        from purejaxgdpo.analysis import render
+        from purejaxgdpo.runner import hosts, trained
+
+        hosts.configure()
+        policy = trained.load_policy(self.folder, self.run_id)
+        film = _target(self.out, self.folder, "policy.gif", ".mp4")
+        for path in render.write(policy, film, steps, seed, self.greedy):
+            print(f"Wrote {path}")
+
+
+@dataclass
+class Export:
+    """Write a policy, with its normaliser and its action mapping, as ONNX."""
+
+    folder: tyro.conf.Positional[Path]  # The run folder.
+    out: Path | None = None  # An .onnx file, or a folder for policy.onnx. None: the run folder.
+    run_id: Annotated[int, tyro.conf.arg(name="run")] = 0  # Which of its runs.
+
+    def run(self) -> None:
+        Folder(self.folder).read_record()
+        if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+            raise InputError('export needs an extra. In the checkout, run: pip install ".[onnx]"')
+        from purejaxgdpo.analysis import export
+        from purejaxgdpo.runner import trained
+
+        policy = trained.load_policy(self.folder, self.run_id)
+        path = _target(self.out, self.folder, "policy.onnx")
+        print(f"Wrote {path}. Its actions are within {export.write(policy, path):.0e} of JAX's.")
+
+
+def _target(out: Path | None, folder: Path, name: str, *other_suffixes: str) -> Path:
+    """`--out` is the file itself if it has the right ending, and otherwise the folder to put it in."""
+    if out and out.suffix.lower() in (Path(name).suffix, *other_suffixes):
+        path = out
+    elif out and out.is_file():
+        raise InputError(f"{out} is a file. Give a folder, or a name that ends in {Path(name).suffix}.")
+    else:
+        path = (out or folder) / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 def table(runs: Sequence[dict[str, Any]]) -> str:
@@ -75,13 +142,19 @@ def table(runs: Sequence[dict[str, Any]]) -> str:
 
 
 def show_training(summary: dict[str, Any], folder: Folder) -> None:
-    from purejaxgdpo.analysis import curves, results
+    from purejaxgdpo.analysis import curves, diagnosis, results
 
     print(table(summary["runs"]))
     print(
         f"{summary['steps_per_second']:,} steps/s: {summary['train_seconds']:.0f} s of training, "
         f"after {summary['compile_seconds']:.0f} s of compiling."
     )
-    plot = folder.path / "curves.png"
-    curves.learning_curves(results.load([folder.path])).savefig(plot)
+    methods, plot = results.load([folder.path]), folder.path / "curves.png"
+    curves.learning_curves(methods).savefig(plot)
     print(f"Learning curves: {plot}")
+    findings = diagnosis.diagnose(methods)
+    print("Diagnosis:" if findings else "Diagnosis: no known symptom.")
+    for finding in findings[:_MOST_FINDINGS]:
+        print(f"- {finding}")
+    if len(findings) > _MOST_FINDINGS:
+        print(f"...and {len(findings) - _MOST_FINDINGS} more, in `purejaxgdpo report`.")

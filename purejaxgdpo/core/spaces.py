@@ -25,6 +25,10 @@ class Discrete:
 
     size: int
 
+    @property
+    def head_size(self) -> int:
+        return self.size
+
     def distribution(self, head: Array) -> distrax.Distribution:
         return distrax.Categorical(logits=head)
 
@@ -49,6 +53,7 @@ class Box:
     def __init__(self, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...] | None = None) -> None:
         self.shape = np.broadcast_shapes(np.shape(low), np.shape(high)) if shape is None else tuple(shape)
         self.size = math.prod(self.shape)
+        self.head_size = 2 * self.size
         self.low, self.high = (np.broadcast_to(np.asarray(bound, np.float32), self.shape) for bound in (low, high))
         if not np.all(self.low <= self.high):
             raise InputError(f"The action space's lower bounds {self.low} must not pass its upper bounds {self.high}.")

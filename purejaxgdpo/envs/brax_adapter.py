@@ -12,7 +12,7 @@ from jax import Array
 
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs import brax_tasks
+from purejaxgdpo.envs import brax_tasks, randomization
 from purejaxgdpo.envs import options as env_options
 from purejaxgdpo.envs.protocol import Env, Observation, Step
 
@@ -26,26 +26,46 @@ DEFAULT_LIMIT = 1000
 class BraxEnv(Env):
     """Its terms come from `terms`, or else from the metrics called reward/NAME or reward_NAME."""
 
-    def __init__(self, source: Any, max_steps: int, terms: Mapping[str, brax_tasks.Term] | None = None) -> None:
-        self.source, self.max_steps, self.readers = source, max_steps, terms
-        self.action_space = Box(
-            -1.0, 1.0, (source.action_size,)
-        )  # Brax's convention; its tasks rescale for themselves.
+    def __init__(
+        self,
+        source: Any,
+        max_steps: int,
+        terms: Mapping[str, brax_tasks.Term] | None = None,
+        randomize: randomization.Ranges | None = None,
+    ) -> None:
+        self.source, self.max_steps, self.readers, self.randomize = source, max_steps, terms, randomize
+        self.term_scale = 1.0  # Playground's metrics lack a factor dt.
+        self.action_space = Box(-1.0, 1.0, (source.action_size,))  # Brax's convention: its tasks rescale it themselves.
         # Jitted so that the physics is traced once per program, and `step` can't change its argument's dicts.
-        self._reset, self._step = jax.jit(source.reset), jax.jit(source.step)
+        self._reset, self._step = jax.jit(self._reset_source), jax.jit(self._step_source)
         self.reward_weights = dict.fromkeys(terms or env_options.term_names(self), 1.0)
 
     def reset(self, key: Array) -> tuple[Any, Observation]:
-        state = self._reset(jax.random.key_data(key))
+        state = self._reset(key)
         return state, state.obs
 
     def step(self, key: Array, state: Any, action: Array) -> Step:
-        return self.outcome(state, self._step(state, action))
-
-    def outcome(self, before: Any, after: Any) -> Step:
+        after = self._step(state, action)
         terms = {name: read(after) for name, read in self.readers.items()} if self.readers else _metric_terms(after)
-        carried = after.replace(metrics={name: after.metrics.get(name, old) for name, old in before.metrics.items()})
+        terms = {name: self.term_scale * term for name, term in terms.items()}
+        # A step may report metrics that a reset doesn't, but the state must keep its form.
+        carried = after.replace(metrics={name: after.metrics.get(name, old) for name, old in state.metrics.items()})
         return Step(carried, after.obs, terms, after.done > 0, native_reward=after.reward)
+
+    def _reset_source(self, key: Array) -> Any:
+        if not self.randomize:
+            return self.source.reset(jax.random.key_data(key))
+        key, model_key = jax.random.split(key)
+        factors = randomization.draw(self.source, self.randomize, model_key)
+        state = randomization.varied(self.source, factors).reset(jax.random.key_data(key))
+        return state.replace(info={**state.info, "randomization": factors})
+
+    def _step_source(self, state: Any, action: Array) -> Any:
+        if not self.randomize:
+            return self.source.step(state, action)
+        factors = state.info["randomization"]
+        after = randomization.varied(self.source, factors).step(state, action)
+        return after.replace(info={**after.info, "randomization": factors})
 
 
 def _metric_terms(state: Any) -> dict[str, Array]:
@@ -69,17 +89,17 @@ def quiet_loading() -> Iterator[None]:
         mujoco.set_mju_user_warning(previous)
 
 
-def make(name: str, options: Mapping[str, Any], max_steps: int | None) -> BraxEnv:
+def make(name: str, options: Mapping[str, Any], common: env_options.Common) -> BraxEnv:
     """Options go to the task's constructor."""
     task = brax.envs._envs[name]
     options = env_options.matched(options, {**env_options.defaults_of(task), "n_frames": 1})
     backends = brax_tasks.backends(name)
     options["backend"] = match(options.get("backend", backends[0]), backends, f"backend for {name}:")
     with quiet_loading():
-        return BraxEnv(task(**options), max_steps or DEFAULT_LIMIT, brax_tasks.TERMS[name])
+        return BraxEnv(task(**options), common.max_steps or DEFAULT_LIMIT, brax_tasks.TERMS[name], common.randomize)
 
 
-def adapt(source: Any, max_steps: int | None) -> tuple[BraxEnv, int]:
+def adapt(source: Any, common: env_options.Common) -> tuple[BraxEnv, int]:
     """A user's environment and its action repeat. What `brax.envs.create` put around it is taken off and obeyed."""
     limit = getattr(source, "episode_length", None) or getattr(getattr(source, "_config", None), "episode_length", None)
     repeat = 1
@@ -94,4 +114,4 @@ def adapt(source: Any, max_steps: int | None) -> tuple[BraxEnv, int]:
                 f"The environment holds Brax's {type(inner).__name__}, which hides resets and time limits. "
                 "Build it with brax.envs.get_environment instead of brax.envs.create."
             )
-    return BraxEnv(source, max_steps or limit or DEFAULT_LIMIT), repeat
+    return BraxEnv(source, common.max_steps or limit or DEFAULT_LIMIT, randomize=common.randomize), repeat

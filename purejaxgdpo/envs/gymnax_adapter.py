@@ -85,10 +85,10 @@ def names() -> list[str]:
 
 
 def terms(name: str) -> tuple[str, ...]:
-    return make(name, {}, None).terms if name in _SPLITS else ("reward",)
+    return make(name, {}, env_options.Common()).terms if name in _SPLITS else ("reward",)
 
 
-def make(name: str, options: Mapping[str, Any], max_steps: int | None) -> Env:
+def make(name: str, options: Mapping[str, Any], common: env_options.Common) -> Env:
     """Options go to the environment's constructor, or to its `EnvParams`."""
     source, params = gymnax.make(name)
     arguments = env_options.defaults_of(type(source))
@@ -96,7 +96,7 @@ def make(name: str, options: Mapping[str, Any], max_steps: int | None) -> Env:
     if any(key in arguments for key in options):
         source, params = gymnax.make(name, **{key: value for key, value in options.items() if key in arguments})
     params = params.replace(**{key: value for key, value in options.items() if key not in arguments})
-    return GymnaxEnv(source, with_limit(params, max_steps), _SPLITS.get(name))
+    return GymnaxEnv(source, with_limit(params, common.max_steps), _SPLITS.get(name))
 
 
 def with_limit(params: Any, max_steps: int | None) -> Any:

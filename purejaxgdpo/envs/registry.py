@@ -1,39 +1,40 @@
 """From an environment's name to the environment. Each library is imported only when it is asked for."""
 
+import importlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from purejaxgdpo.core.errors import InputError, match, plain
-from purejaxgdpo.envs import brax_tasks, tasks, user_file
+from purejaxgdpo.envs import brax_tasks, playground_adapter, user_file
 from purejaxgdpo.envs import options as env_options
 from purejaxgdpo.envs.protocol import Env
-from purejaxgdpo.envs.wrappers import ActionRepeat, Wrapper
+from purejaxgdpo.envs.wrappers import ActionRepeat, Wrapper, innermost
 
-_FAMILIES = ("brax", "task", "gymnax")
+_MODULES = {"brax": "brax_adapter", "task": "tasks", "gymnax": "gymnax_adapter", "playground": "playground_adapter"}
+
+
+def _family(family: str) -> Any:
+    return importlib.import_module(f"purejaxgdpo.envs.{_MODULES[family]}")
+
+
+def _installed() -> list[str]:
+    return [family for family in _MODULES if family != "playground" or playground_adapter.is_installed()]
 
 
 def names(*families: str) -> list[str]:
-    """The names of all built-in environments, or of some families' ("brax", "gymnax", "task")."""
-    return [f"{family}/{name}" for family in families or _FAMILIES for name in _members(family)]
+    """The names of all built-in environments, or of some families: brax, task, gymnax, playground."""
+    return [f"{family}/{name}" for family in families or _installed() for name in _members(family)]
 
 
 def _members(family: str) -> list[str]:
-    if family == "gymnax":
-        from purejaxgdpo.envs import gymnax_adapter
-
-        return gymnax_adapter.names()
-    return list(brax_tasks.TERMS if family == "brax" else tasks.NAMES)
+    return list(brax_tasks.TERMS) if family == "brax" else _family(family).names()
 
 
 def terms(name: str) -> tuple[str, ...]:
-    """A built-in environment's terms, without loading its physics."""
+    """A built-in environment's terms, as far as they are known without loading its physics."""
     family, _, member = name.partition("/")
-    if family == "gymnax":
-        from purejaxgdpo.envs import gymnax_adapter
-
-        return gymnax_adapter.terms(member)
-    return tuple(brax_tasks.TERMS[member]) if family == "brax" else tasks.terms(member)
+    return tuple(brax_tasks.TERMS[member]) if family == "brax" else _family(family).terms(member)
 
 
 def file_and_function(name: str) -> tuple[Path, str] | None:
@@ -47,8 +48,8 @@ def file_and_function(name: str) -> tuple[Path, str] | None:
 def canonical(name: str) -> str:
     """The proper spelling of a built-in name. Its case, its hyphens and its family may be left to chance."""
     family, slash, member = name.strip().rpartition("/")
-    for candidate in [plain(family)] if slash else _FAMILIES:
-        for known in _members(candidate) if candidate in _FAMILIES else []:
+    for candidate in [plain(family)] if slash else _installed():
+        for known in _members(candidate) if candidate in _MODULES else []:
             if plain(known) == plain(member):
                 return f"{candidate}/{known}"
     if slash:
@@ -57,9 +58,10 @@ def canonical(name: str) -> str:
 
 
 def make(name: str, /, **options: Any) -> Env:
-    """Build `brax/NAME`, `gymnax/NAME`, `task/NAME` or `file.py:function`.
+    """Build `brax/NAME`, `gymnax/NAME`, `playground/NAME`, `task/NAME` or `file.py:function`.
 
-    Every environment takes `action_repeat` and `max_steps`. Other options go to the environment itself.
+    Every environment takes `action_repeat` and `max_steps`, and physics takes `randomize`.
+    Other options go to the environment itself.
     """
     return build(name, options)
 
@@ -69,30 +71,23 @@ def build(name: str, options: Mapping[str, Any], stored_copy: Path | None = None
     if parts := file_and_function(name):
         env, common = user_file.make(stored_copy or parts[0], parts[1], options, home=parts[0])
     else:
-        common = env_options.common({key: value for key, value in options.items() if plain(key) in env_options.COMMON})
-        own = {key: value for key, value in options.items() if plain(key) not in common}
+        common, own = env_options.split(options)
         try:
-            env = _built_in(canonical(name), own, common.get("max_steps"))
+            env = _built_in(canonical(name), own, common)
         except InputError:
             raise
         except (TypeError, ValueError, NotImplementedError, AssertionError) as error:
             if not own:
                 raise
             raise InputError(f"{name} refuses the options {own}: {error}") from error
-    if common.get("max_steps", env.max_steps) != env.max_steps:
+    if common.randomize and not getattr(innermost(env), "randomize", None):
+        raise InputError(f"randomize is for Brax and Playground environments, and {name} is neither.")
+    if common.max_steps not in (None, env.max_steps):
         env = Wrapper(env)
-        env.max_steps = common["max_steps"]
-    return ActionRepeat(env, common["action_repeat"]) if common.get("action_repeat", 1) > 1 else env
+        env.max_steps = common.max_steps
+    return env if common.action_repeat in (None, 1) else ActionRepeat(env, common.action_repeat)
 
 
-def _built_in(name: str, options: Mapping[str, Any], max_steps: int | None) -> Env:
+def _built_in(name: str, options: Mapping[str, Any], common: env_options.Common) -> Env:
     family, _, member = name.partition("/")
-    if family == "brax":
-        from purejaxgdpo.envs import brax_adapter
-
-        return brax_adapter.make(member, options, max_steps)
-    if family == "gymnax":
-        from purejaxgdpo.envs import gymnax_adapter
-
-        return gymnax_adapter.make(member, options, max_steps)
-    return tasks.make(member, options, max_steps)
+    return _family(family).make(member, options, common)

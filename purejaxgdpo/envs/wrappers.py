@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from purejaxgdpo.core.rewards import RESIDUAL
 from purejaxgdpo.envs import stepping
 from purejaxgdpo.envs.protocol import Env, Observation, Step
-
-__all__ = ["ActionRepeat", "Wrapper"]
 
 
 class Wrapper(Env):
@@ -27,6 +26,33 @@ class Wrapper(Env):
 
     def step(self, key: Array, state: Any, action: Array) -> Step:
         return self.inner.step(key, state, action)
+
+    def inner_state(self, state: Any) -> Any:
+        return state
+
+
+def innermost(env: Env) -> Any:
+    return innermost(env.inner) if isinstance(env, Wrapper) else env
+
+
+def innermost_state(env: Env, state: Any) -> Any:
+    return innermost_state(env.inner, env.inner_state(state)) if isinstance(env, Wrapper) else state
+
+
+class WithResidual(Wrapper):
+    """Adds what the terms miss of the source's reward to the term `residual`."""
+
+    def __init__(self, inner: Env) -> None:
+        super().__init__(inner)
+        self.reward_weights = {**inner.reward_weights, RESIDUAL: 1.0}
+
+    def step(self, key: Array, state: Any, action: Array) -> Step:
+        step = self.inner.step(key, state, action)
+        terms = jnp.stack([jnp.ravel(step.rewards[name])[0] for name in self.inner.terms if name != RESIDUAL])
+        rest = jnp.asarray(step.native_reward) - terms.sum()
+        # Rounding error is no signal, and a group's normalisation would blow it up.
+        rest = jnp.where(jnp.abs(rest) <= 1e-6 * jnp.abs(terms).sum(), 0.0, rest)
+        return step._replace(rewards={**step.rewards, RESIDUAL: rest})
 
 
 class ActionRepeat(Wrapper):
@@ -53,6 +79,9 @@ class ActionRepeat(Wrapper):
         (episode, terminated, truncated), _ = jax.lax.scan(inner_step, start, jax.random.split(key, self.repeat))
         rewards = dict(zip(self.terms, episode.totals[:-1], strict=True))
         return Step(episode, self._observation(episode), rewards, terminated, truncated, episode.totals[-1])
+
+    def inner_state(self, state: stepping.Episode) -> Any:
+        return state.state
 
     def _observation(self, episode: stepping.Episode) -> Observation:
         """In the inner environment's own form, and NaN if that went non-finite."""

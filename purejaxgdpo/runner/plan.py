@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import jax
 from purejaxgdpo.core import contract, files
 from purejaxgdpo.core.errors import InputError, match, match_keys, plain
 from purejaxgdpo.core.values import coerce, field_types
-from purejaxgdpo.envs import Env, registry
+from purejaxgdpo.envs import Env, options, registry
 from purejaxgdpo.runner import algorithm_files, presets
 from purejaxgdpo.runner.algorithm_files import Algorithm
 from purejaxgdpo.runner.experiment import MAX_RUNS, Experiment
@@ -69,9 +69,9 @@ def make(experiment: Experiment, algorithm_copy: Path | None = None, env_copy: P
         for key, value in point.items():
             name, dot, entry = key.partition(".")
             settings = _merged(settings, {name: _merged(settings[name], {entry: value}) if dot else value})
-        options = settings.pop("env_options")
-        if (env_key := json.dumps(options, sort_keys=True, default=str)) not in envs:
-            envs[env_key] = registry.build(env_name, options, env_copy)
+        env_options = settings.pop("env_options")
+        if (env_key := json.dumps(env_options, sort_keys=True, default=str)) not in envs:
+            envs[env_key] = registry.build(env_name, env_options, env_copy)
         with files.blame(algorithm.source, "checking its Config"):
             config = contract.checked(cls(**settings), envs[env_key], getattr(algorithm.module, "check", None))
         program = programs.setdefault((env_key, jax.tree.structure(config)), len(programs))
@@ -100,7 +100,7 @@ def _merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any
 def _grid(table: Mapping[str, Any], cls: type) -> dict[str, list[Any]]:
     kinds = {**field_types(cls), "env_options": Mapping[str, Any]}
     grid: dict[str, list[Any]] = {}
-    for typed, values in _dotted(table):
+    for typed, values in options.dotted(table):  # TOML reads an unquoted `a.b` as a table in a table.
         name, dot, entry = typed.partition(".")
         name = match(name, kinds, "grid field")
         key = name + dot + entry
@@ -117,12 +117,3 @@ def _grid(table: Mapping[str, Any], cls: type) -> dict[str, list[Any]]:
         if len({repr(value) for value in grid[key]}) < len(values):
             raise InputError(f"grid.{key} = {values} repeats a value. If those are decimal commas, write 0.5, not 0,5.")
     return grid
-
-
-def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads an unquoted `group_weights.effort` as a table inside a table."""
-    for key, value in table.items():
-        if isinstance(value, Mapping) and value:
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -22,6 +23,11 @@ from purejaxgdpo.runner.placement import RUNS, Placement
 from purejaxgdpo.runner.plan import Run
 
 BY_RUN = PartitionSpec(RUNS)
+CPU_OPTIONS = {
+    "xla_backend_optimization_level": 1,  # Compiles sooner than the default, 3, and runs about as fast.
+    "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",  # Despite its name, it also runs Brax's physics faster.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",  # YNNPACK's short sums are slow.
+}
 _RESERVED = ("run", "seed", "update", "env_steps")
 
 
@@ -32,12 +38,10 @@ def run_inputs(runs: Sequence[Run], placement: Placement) -> tuple[Any, Array]:
     return jax.tree.map(lambda rows: placement.put(rows, BY_RUN), (configs, seeds))
 
 
-def _compile_soon(lowered: Any, effort: int) -> Future:
-    """Compile in the background, while the next function is traced.
-
-    On a CPU, LLVM's level 1 halves the compile time of its default and runs as fast. Level 0 suits code that runs once.
-    """
-    options = {"xla_backend_optimization_level": effort} if jax.default_backend() == "cpu" else None
+def _compile_soon(lowered: Any, **cpu_options: Any) -> Future:
+    """Compile in the background, while the next function is traced. The user's XLA_FLAGS go over our options."""
+    wanted = CPU_OPTIONS | cpu_options if jax.default_backend() == "cpu" else {}
+    options = {name: value for name, value in wanted.items() if name not in os.environ.get("XLA_FLAGS", "")}
     pool = ThreadPoolExecutor(1)
     compiled = pool.submit(lowered.compile, options)
     pool.shutdown(wait=False)
@@ -66,7 +70,8 @@ class Trainer:
         self.shapes = jax.eval_shape(flat_state.flatten, template)
         self.specs = self._specs()
         inputs = run_inputs([run], placement)
-        self._init = _compile_soon(self._mapped(self._init_one, (), self.specs).lower(inputs), effort=0)
+        init = self._mapped(self._init_one, (), self.specs)
+        self._init = _compile_soon(init.lower(inputs), xla_backend_optimization_level=0)  # It runs only once.
         state = {
             name: jax.ShapeDtypeStruct(
                 (placement.width, *like.shape), like.dtype, sharding=NamedSharding(placement.mesh, self.specs[name])
@@ -74,7 +79,7 @@ class Trainer:
             for name, like in self.shapes.items()
         }
         advance = self._mapped(self._advance_one, (self.specs, PartitionSpec()), (self.specs, BY_RUN, BY_RUN))
-        self._advance = _compile_soon(advance.lower(inputs, state, np.zeros(2, np.int32)), effort=1)
+        self._advance = _compile_soon(advance.lower(inputs, state, np.zeros(2, np.int32)))
 
     def wait(self) -> int:
         """Finish compiling. Gives the bytes that training needs on each device."""
@@ -199,7 +204,7 @@ class Evaluator:
             lambda x: jax.ShapeDtypeStruct((placement.width, *x.shape), x.dtype, sharding=NamedSharding(mesh, BY_RUN)),
             jax.eval_shape(flat_state.flatten, template),
         )
-        self.compiled = _compile_soon(jax.jit(mapped).lower(run_inputs([run], placement), state), effort=1)
+        self.compiled = _compile_soon(jax.jit(mapped).lower(run_inputs([run], placement), state))
 
     def __call__(self, runs: Sequence[Run], state: Arrays) -> list[dict[str, float]]:
         arrays = jax.tree.map(functools.partial(self.placement.put, spec=BY_RUN), state)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -54,6 +55,11 @@ def result(run: Run, update: int, diverged_at: int, evaluation: Mapping[str, flo
     diverged = bool(diverged_at) or not math.isfinite(evaluation["return"])
     finished = update == contract.num_updates(run.config, run.env)
 
+    weighted = [weight * evaluation[f"rewards/{term}"] for term, weight in run.env.reward_weights.items()]
+    if not diverged and abs(evaluation["return"] - sum(weighted)) > 1e-3 * sum(map(abs, weighted)):
+        notice = "The terms miss a part of the reward that the probe never saw, so it was not trained on. Add a term."
+        warnings.warn(notice, stacklevel=2)
+
     def figure(name: str) -> float | None:
         return None if diverged else evaluation[name]
 
@@ -98,8 +104,8 @@ class TrainedPolicy:
     leading axes, and need not include what only the critic sees. A recurrent policy is used through `act` and `memory`.
     """
 
-    def __init__(self, run: Run, policy: contract.Policy) -> None:
-        self.env, self.config = run.env, run.config
+    def __init__(self, run: Run, policy: contract.Policy, state: Any) -> None:
+        self.env, self.config, self.state = run.env, run.config, state
         self.act, self.memory = policy
         self._actions = jax.jit(jax.vmap(self._action))
 
@@ -137,4 +143,4 @@ def load_policy(folder: str | PathLike, run: int = 0) -> TrainedPolicy:
     chosen = stored.runs[run]
     template = program.state_template(stored.algorithm, chosen)
     state = flat_state.unflatten(template, jax.tree.map(jnp.asarray, arrays))
-    return TrainedPolicy(chosen, stored.algorithm.module.policy(chosen.config, chosen.env, state))
+    return TrainedPolicy(chosen, stored.algorithm.module.policy(chosen.config, chosen.env, state), state)

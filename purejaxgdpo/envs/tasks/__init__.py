@@ -11,14 +11,17 @@ from purejaxgdpo.envs.tasks.point_robot import PointRobot
 from purejaxgdpo.envs.tasks.verifier import Verifier
 
 _SIMPLE: dict[str, type[Env]] = {"point-robot": PointRobot, "deep-sea-treasure": DeepSeaTreasure, "verifier": Verifier}
-NAMES = (*_SIMPLE, *(f"{robot}-velocity" for robot in velocity.ROBOTS))
+
+
+def names() -> list[str]:
+    return [*_SIMPLE, *(f"{robot}-velocity" for robot in velocity.ROBOTS)]
 
 
 def terms(name: str) -> tuple[str, ...]:
     return _SIMPLE[name]().terms if name in _SIMPLE else velocity.TERMS
 
 
-def make(name: str, options: Mapping[str, Any], max_steps: int | None) -> Env:
+def make(name: str, options: Mapping[str, Any], common: env_options.Common) -> Env:
     if name in _SIMPLE:
         return _SIMPLE[name](**env_options.matched(options, env_options.defaults_of(_SIMPLE[name])))
-    return velocity.make(name.removesuffix("-velocity"), options, max_steps)
+    return velocity.make(name.removesuffix("-velocity"), options, common)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxgdpo.envs.options import Common
 from purejaxgdpo.envs.protocol import Step
 from purejaxgdpo.envs.wrappers import Wrapper
 
@@ -72,12 +73,15 @@ class Velocity(Wrapper):
         state = State(step.state, state.command, action)
         return Step(state, _observe(step.observation, state), rewards, step.terminated)
 
+    def inner_state(self, state: State) -> Any:
+        return state.physics
+
 
 def _observe(observation: Array, state: State) -> Array:
     return jnp.concatenate([observation, state.command[None], state.last_action])
 
 
-def make(robot: str, options: Mapping[str, Any], max_steps: int | None) -> Velocity:
+def make(robot: str, options: Mapping[str, Any], common: Common) -> Velocity:
     from purejaxgdpo.envs import brax_adapter
 
-    return Velocity(brax_adapter.make(robot, options, max_steps), ROBOTS[robot])
+    return Velocity(brax_adapter.make(robot, options, common), ROBOTS[robot])

@@ -1,7 +1,7 @@
 """Token generation, scored by verifiers when the reply ends.
 
-The prompt is two digits. A good reply is `<answer> d </answer> <end>`, where d is their sum modulo the base.
-`<think>` tokens may come first, and they help: the prompt's second digit shows only after `thinking` of them.
+The prompt is a few digits. A good reply is `<answer> d </answer> <end>`, where d is the largest of them.
+The policy sees only the first digit, and one more for each `<think>` token that it writes before its answer.
 So a correct answer needs a longer reply, and the easy rewards, for format and length, pull against the hard one.
 """
 
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purejaxgdpo.core.spaces import Discrete
-from purejaxgdpo.core.values import Count, Steps, coerce
+from purejaxgdpo.core.values import Count, coerce
 from purejaxgdpo.envs.protocol import Env, Step
 
 THINK, OPEN, CLOSE, END, FIRST_DIGIT = range(5)
@@ -29,15 +29,17 @@ class State(NamedTuple):
 class Verifier(Env):
     """correct: the reply's last digit is the answer. format: the reply is well formed. length: 1 down to 0."""
 
-    def __init__(self, base: int = 4, thinking: int = 2) -> None:
+    def __init__(self, base: int = 4, digits: int = 3) -> None:
         self.base = coerce(Count, base, "env_options.base")
-        self.thinking = coerce(Steps, thinking, "env_options.thinking")
+        self.digits = coerce(Count, digits, "env_options.digits")
         self.reward_weights = dict.fromkeys(("correct", "format", "length"), 1.0)
         self.action_space = Discrete(FIRST_DIGIT + self.base)
-        self.max_steps = self.longest = SHORTEST + self.thinking + 4
+        self.max_steps = self.longest = SHORTEST + self.digits + 1
 
     def reset(self, key: Array) -> tuple[State, Array]:
-        state = State(jax.random.randint(key, (2,), 0, self.base), jnp.full(self.longest, EMPTY), jnp.int32(0))
+        state = State(
+            jax.random.randint(key, (self.digits,), 0, self.base), jnp.full(self.longest, EMPTY), jnp.int32(0)
+        )
         return state, self._observe(state)
 
     def step(self, key: Array, state: State, action: Array) -> Step:
@@ -53,12 +55,16 @@ class Verifier(Env):
         tail = jnp.minimum(jax.lax.dynamic_slice(state.reply, (thoughts,), (SHORTEST,)), FIRST_DIGIT)
         well_formed = (thoughts >= 0) & jnp.all(tail == jnp.array([OPEN, FIRST_DIGIT, CLOSE, END]))
         return {
-            "correct": last_digit == state.prompt.sum() % self.base,
+            "correct": last_digit == state.prompt.max(),
             "format": well_formed & jnp.all((positions >= thoughts) | (state.reply == THINK)),
             "length": 1 - jnp.maximum(thoughts, 0) / (self.longest - SHORTEST),
         }
 
     def _observe(self, state: State) -> Array:
-        thought_enough = jnp.sum(state.reply == THINK) >= self.thinking
-        prompt = jax.nn.one_hot(state.prompt, self.base) * jnp.array([True, thought_enough])[:, None]
-        return jnp.concatenate([prompt.ravel(), jax.nn.one_hot(state.reply, self.action_space.size).ravel()])
+        """The digits read so far, the last token, and the reply's length."""
+        read = jnp.arange(self.digits) <= jnp.sum(state.reply == THINK)
+        last = jnp.where(state.length > 0, state.reply[state.length - 1], THINK)
+        prompt = jax.nn.one_hot(state.prompt, self.base) * read[:, None]
+        return jnp.concatenate(
+            [prompt.ravel(), jax.nn.one_hot(last, self.action_space.size), state.length[None] / self.longest]
+        )

@@ -1,0 +1,115 @@
+"""The speed benchmark: our PPO beside rejax's and Brax's, on whatever device JAX finds."""
+
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+import tyro
+from contenders import HERE, Contender, measure, python_for
+from work import Work
+
+CARTPOLE = "gymnax/CartPole-v1"
+
+
+def against_rejax(job: Work, on_cpu: bool) -> list[Contender]:
+    spread = [Contender("rejax, a device per core", job, "peer_rejax", device_per_core=True)]
+    return [
+        Contender("rejax", job, "peer_rejax"),
+        *(spread if on_cpu and job.seeds > 1 else []),
+        Contender("purejaxgdpo", job),
+        Contender("make_train alone", job, "library"),
+        Contender("matmul limit", job, "limits"),
+    ]
+
+
+def against_brax(job: Work) -> list[Contender]:
+    return [
+        Contender("Brax's PPO", job, "peer_brax"),
+        Contender("purejaxgdpo", job),
+        Contender("purejaxgdpo, warm cache", job, warm=True),
+        Contender("bare physics", job, "limits"),
+    ]
+
+
+def groups(job: Work) -> list[Contender]:
+    three = ["gdpo", "--groups", "a=term[0-2]", "b=term[3-5]", "c=term[67]"]
+    return [
+        Contender("ppo", job),
+        Contender("gdpo, 3 groups", job, flags=three),
+        Contender("gdpo, 8 groups", job, flags=["gdpo"]),
+    ]
+
+
+def scaling(job: Work) -> list[Contender]:
+    fields = {"environments": "num_envs", "runs": "seeds", "steps": "updates"}
+    larger = {f"10 × the {name}": job._replace(**{field: 10 * getattr(job, field)}) for name, field in fields.items()}
+    return [Contender(name, sized) for name, sized in {"base": job, **larger}.items()]
+
+
+# Each row's first contender is its baseline.
+SIZES = {
+    "cpu": {
+        "wide": against_rejax(Work(CARTPOLE, 1, 2048, 32, 16, 24), on_cpu=True),
+        "seeds": against_rejax(Work(CARTPOLE, 32, 4, 128, 4, 96), on_cpu=True),
+        "hopper": against_brax(Work("brax/hopper", 1, 128, 32, 8, 244)),
+        "groups": groups(Work(f"{HERE / 'eight_terms.py'}:EightTerms", 2, 128, 32, 8, 244)),
+        "scaling": scaling(Work(CARTPOLE, 2, 128, 32, 8, 40)),
+    },
+    "accelerator": {
+        "seeds": against_rejax(Work(CARTPOLE, 1024, 4, 128, 4, 976), on_cpu=False),
+        "ant": against_brax(Work("brax/ant", 1, 4096, 32, 16, 380)),
+    },
+}
+
+
+@dataclass
+class Arguments:
+    size: Literal["cpu", "accelerator"] = "cpu"
+    rows: tuple[str, ...] = ()  # Empty: all of this size's.
+    repeats: int = 3  # Interleaved: every contender of a row runs once before any runs again.
+    out: Path = Path("runs/benchmark.csv")  # Every measurement. Rows that are not run again are kept.
+    venvs: Path = Path(".venv-peers")  # Where the peers are installed.
+    timeout: float = 1200  # Seconds for each process.
+
+
+def summarize(measured: pd.DataFrame) -> str:
+    """Medians. A ratio is the median of the ratios to the baseline inside each repeat."""
+    baseline = measured.groupby(["row", "repeat"])[["steps_per_second", "process_seconds"]].transform("first")
+    measured = measured.assign(
+        steady_ratio=measured["steps_per_second"] / baseline["steps_per_second"],
+        process_ratio=baseline["process_seconds"] / measured["process_seconds"],
+    )
+    trainers = ["compile_seconds", "process_seconds", "process_ratio", "peak_gb", "final_return"]
+    measured.loc[measured["final_return"].isna(), trainers] = float("nan")  # A limit has only a rate.
+    medians = measured.groupby(["row", "contender"], sort=False)[
+        ["steps_per_second", "steady_ratio", *trainers]
+    ].median()
+    formats = ["", "", ",.0f", ".2f", ".0f", ".0f", ".2f", ".2f", ".0f"]
+    return medians.reset_index().astype(object).replace({float("nan"): None}).to_markdown(index=False, floatfmt=formats)
+
+
+def main(arguments: Arguments) -> None:
+    if unknown := set(arguments.rows) - set(SIZES[arguments.size]):
+        sys.exit(f"Unknown rows {sorted(unknown)}. Choose from: {', '.join(SIZES[arguments.size])}.")
+    rows = {name: row for name, row in SIZES[arguments.size].items() if name in arguments.rows or not arguments.rows}
+    pythons = {c.script: python_for(c.script, arguments.venvs) for row in rows.values() for c in row}
+    earlier = pd.read_csv(arguments.out).to_dict("records") if arguments.out.exists() else []
+    measured = [record for record in earlier if record["row"] not in rows]
+    arguments.out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as caches:
+        for name, row in rows.items():
+            for repeat in range(arguments.repeats):
+                for index, contender in enumerate(row):
+                    cache = Path(caches, f"{name}-{repeat}-{index - contender.warm}")
+                    figures = measure(contender, pythons[contender.script], cache, arguments.timeout)
+                    measured.append({"row": name, "contender": contender.name, "repeat": repeat, **figures})
+                    print(measured[-1], file=sys.stderr)
+                    pd.DataFrame(measured).round(2).to_csv(arguments.out, index=False)
+    print(summarize(pd.DataFrame(measured)))
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Arguments, description=__doc__))

@@ -1,0 +1,126 @@
+"""Known symptoms in a run's metrics, each with its likely cause and its remedy.
+
+A rule reads one run's curves, without the warm-up, and gives (where, step) for each time it fires.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from purejaxgdpo.analysis.results import Method
+
+Hits = Iterator[tuple[str, int]]
+_FEWEST_POINTS = 10
+_SEEDS_READ = 8
+
+
+class Finding(NamedTuple):
+    method: str
+    symptom: str
+    where: str
+    step: int
+    seeds: str
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.method}, {self.where}, from step {self.step:,} ({self.seeds} seeds): {self.symptom}. "
+            f"Likely cause: {self.cause}. Remedy: {self.remedy}."
+        )
+
+
+def _by_group(run: pd.DataFrame, method: Method, metric: str) -> pd.DataFrame:
+    columns = {f"groups/{group}/{metric}": group for group in method.program["value_heads"]}
+    return run[[name for name in columns if name in run]].rename(columns=columns)
+
+
+def _lasting(flags: pd.DataFrame, share: float, label: str = "group {}") -> Hits:
+    """Where a column is true throughout some stretch of this share of the run."""
+    length = max(3, round(share * len(flags)))
+    for name, held in (flags.rolling(length).sum() == length).items():
+        if held.any():
+            yield label.format(name), flags.index[held.argmax() - length + 1]
+
+
+def _unheard(run: pd.DataFrame, method: Method) -> Hits:
+    say = _by_group(run, method, "advantage_abs") * _by_group(run, method, "weight")
+    return _lasting(say.le(0.005 * say.sum(axis=1), axis=0), 0.95)
+
+
+def _lagging(run: pd.DataFrame, method: Method) -> Hits:
+    if method.config.get("normalization", "per_group") != "per_group":
+        return iter(())
+    deviation, speaking = _by_group(run, method, "advantage_std"), _by_group(run, method, "silent") == 0
+    return _lasting(((deviation < 0.25) | (deviation > 4)) & speaking, 0.3)
+
+
+def _swinging(run: pd.DataFrame, method: Method) -> Hits:
+    jumps = _by_group(run, method, "advantage_std_jump").fillna(0)
+    return _lasting(jumps.rolling(max(5, len(jumps) // 10), center=True).mean() > np.log(3), 0.5)
+
+
+def _climbing(run: pd.DataFrame, method: Method) -> Hits:
+    return _lasting(run.filter(["kl"]) > 0.1, 0.05, "the policy")
+
+
+def _traded(run: pd.DataFrame, method: Method) -> Hits:
+    returns = run.reindex(columns=method.returns).dropna()
+    if (stretch := len(returns) // 10) == 0:
+        return
+    change = returns.tail(stretch).mean() - returns.head(stretch).mean()
+    for term, weight in method.program["terms"].items():
+        curve = returns[f"rewards/{term}"]
+        fall = -change[f"rewards/{term}"]
+        gained = change["return"] > 0.2 * abs(returns["return"].head(stretch).mean())
+        if gained and weight * fall > 0.25 * change["return"] and fall > 0.25 * abs(curve.head(stretch).mean()):
+            yield f"term {term}", (curve < curve.head(stretch).mean() - fall / 2).idxmax()
+
+
+def _collapsed(run: pd.DataFrame, method: Method) -> Hits:
+    episodes = run.reindex(columns=["return", "episode_length"]).dropna()
+    early = episodes.loc[: run.index[len(run) // 4]]
+    if len(early) < 3:
+        return
+    step = (early["return"].cummax() - early["return"]).idxmax()
+    peak, trough = early.loc[early["return"].loc[:step].idxmax()], early.loc[step]
+    fell = peak["return"] - trough["return"] > 0.5 * max(np.ptp(episodes["return"]), abs(peak["return"]))
+    # Short episodes are the first to end. Longer ones that cost the same per step are no collapse.
+    before, after = (point["return"] / point["episode_length"] for point in (peak, trough))
+    if fell and (trough["episode_length"] <= peak["episode_length"] or (before > 0 and after < before / 2)):
+        yield "the return", step
+
+
+RULES: dict[Callable[[pd.DataFrame, Method], Hits], tuple[str, str, str]] = {
+    _unheard: ("its advantage stays near 0", "no signal, or too little weight", "raise its weight, or merge it"),
+    _lagging: (
+        "its normalised deviation is far from 1",
+        "the statistics lag a shifted distribution",
+        "lower ema_decay, or re-estimate (drift_ratio, reestimate)",
+    ),
+    _swinging: ("it swings wildly", "it is noisy or sparse, and grouped too finely", "lower its weight, or merge it"),
+    _climbing: ("the KL climbs", "the steps add up to too much", "raise kl_coef, or lower learning_rate"),
+    _traded: ("it falls while the total rises", "it is being traded away", "weight it, or make it a constraint"),
+    _collapsed: ("it collapses in the first updates", "cold statistics", "raise warmup_steps"),
+}
+
+
+def diagnose(methods: Sequence[Method]) -> list[Finding]:
+    """The symptoms that at least half of a method's seeds show."""
+    findings = []
+    for method in methods:
+        warmup_steps = method.program["warmup_updates"] * method.program["steps_per_update"]
+        runs = [run.droplevel("run").loc[warmup_steps + 1 :] for _, run in method.curves.groupby("run")][:_SEEDS_READ]
+        for rule, (symptom, cause, remedy) in RULES.items():
+            steps = defaultdict(list)
+            for where, step in (hit for run in runs if len(run) >= _FEWEST_POINTS for hit in rule(run, method)):
+                steps[where].append(int(step))
+            findings += [
+                Finding(method.label, symptom, where, min(hits), f"{len(hits)} of {len(runs)}", cause, remedy)
+                for where, hits in steps.items()
+                if 2 * len(hits) >= len(runs)
+            ]
+    return findings

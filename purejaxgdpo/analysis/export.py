@@ -1,0 +1,100 @@
+"""A policy as ONNX: the observation in, the greedy action out, with the normaliser and the action mapping inside."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.spaces import Box
+from purejaxgdpo.runner.trained import TrainedPolicy
+
+_OPSET, _IR_VERSION = 17, 8  # Old enough for the runtimes on robots.
+_UNKNOWN = "export knows the built-in actor, and this algorithm file acts differently"
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def add(self, operation: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
+        """An input is the name of a tensor, or an array."""
+        names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
+        output = output or f"/{operation}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operation, names, [output], **attributes))
+        return output
+
+    def _constant(self, array: Any) -> str:
+        array = np.asarray(array)
+        array = array.astype(np.float32) if array.dtype.kind == "f" else array
+        self.constants.append(numpy_helper.from_array(array, f"/constant{len(self.constants)}"))
+        return self.constants[-1].name
+
+
+def _input_shapes(policy: TrainedPolicy) -> dict[str, tuple[int, ...]]:
+    shapes = policy.env.observation_shapes
+    if not isinstance(shapes, Mapping):
+        return {"observation": shapes.shape}
+    return {name: shapes[name].shape for name in sorted(shapes) if name not in policy.env.critic_only}
+
+
+def _model(policy: TrainedPolicy) -> onnx.ModelProto:
+    graph, space, inputs = _Graph(), policy.env.action_space, _input_shapes(policy)
+    x = graph.add("Concat", *(graph.add("Flatten", name, axis=1) for name in inputs), axis=1)
+    if (moments := policy.state.observations) is not None:
+        seen = slice(policy.env.actor_inputs)
+        x = graph.add("Mul", graph.add("Sub", x, moments.mean[seen]), jax.lax.rsqrt(moments.variance[seen] + 1e-8))
+        x = graph.add("Clip", x, -10.0, 10.0)
+    layers = policy.state.actor["params"]
+    for index in range(len(policy.config.hidden_sizes)):
+        x = graph.add("Gemm", x, layers[f"hidden_{index}"]["kernel"], layers[f"hidden_{index}"]["bias"])
+        activation = policy.config.activation
+        x = graph.add("Mul", x, graph.add("Sigmoid", x)) if activation == "swish" else graph.add(activation.title(), x)
+    x = graph.add("Gemm", x, layers["output"]["kernel"], layers["output"]["bias"])
+    if isinstance(space, Box):
+        x = graph.add("Reshape", x, np.array([-1, *space.shape], np.int64))
+        if policy.config.squash_actions:
+            x = graph.add("Where", space.bounded, graph.add("Tanh", x), x)
+        x = graph.add("Add", graph.add("Mul", x, space.radius), space.center)
+        graph.add("Min", graph.add("Max", x, space.low), space.high, output="action")
+        action = helper.make_tensor_value_info("action", TensorProto.FLOAT, ["batch", *space.shape])
+    else:
+        graph.add("ArgMax", x, axis=1, keepdims=0, output="action")
+        action = helper.make_tensor_value_info("action", TensorProto.INT64, ["batch"])
+    declared = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape]) for name, shape in inputs.items()
+    ]
+    whole = helper.make_graph(graph.nodes, "policy", declared, [action], graph.constants)
+    return helper.make_model(
+        whole, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION, producer_name="purejaxgdpo"
+    )
+
+
+def _difference(policy: TrainedPolicy, model: onnx.ModelProto) -> float:
+    """Between onnxruntime's actions and JAX's, on observations spread like those of training."""
+    noise, moments = np.random.default_rng(0).normal(size=(256, policy.env.observation_size)), policy.state.observations
+    observations = jax.vmap(policy.env.unflatten)(noise if moments is None else moments.mean + moments.std * noise)
+    parts = observations if isinstance(observations, Mapping) else {"observation": observations}
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    (actions,) = session.run(None, {name: np.asarray(parts[name], np.float32) for name in _input_shapes(policy)})
+    return float(np.abs(actions - np.asarray(policy(observations))).max())
+
+
+def write(policy: TrainedPolicy, path: Path) -> float:
+    """Write the file only if it acts as the policy does. Gives the largest difference found."""
+    try:
+        model = _model(policy)
+        onnx.checker.check_model(model, full_check=True)
+    except (AttributeError, LookupError, TypeError, onnx.shape_inference.InferenceError) as error:
+        raise InputError(f"{_UNKNOWN} ({error!r}). Use purejaxgdpo.load_policy.") from error
+    difference = _difference(policy, model)
+    if not difference <= 1e-4 * np.max(getattr(policy.env.action_space, "radius", 1)):
+        raise InputError(f"{_UNKNOWN}: its actions differ by {difference:.2g}. Use purejaxgdpo.load_policy.")
+    onnx.save(model, path)
+    return difference

@@ -1,0 +1,81 @@
+"""Drawing a MuJoCo model without OpenGL."""
+
+import contextlib
+import itertools
+from typing import Any
+
+import mujoco
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+from scipy import spatial
+
+_GROUND = "#c9ced6"
+
+
+class PhysicsScene:
+    """A MuJoCo model's shapes as flat outlines, far ones first, from a camera that follows the robot."""
+
+    _PLANE, _HEIGHT_FIELD, _SPHERE, _CAPSULE, _ELLIPSOID, _CYLINDER, _BOX, _MESH = range(8)
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.data = model, mujoco.MjData(model)
+        self.clouds = {geom: self._cloud(geom) for geom in range(model.ngeom) if model.geom_type[geom] >= self._SPHERE}
+        self.extent = 0.0
+        self.view = np.eye(3)
+
+    def _cloud(self, geom: int) -> np.ndarray:
+        """Points on a shape's surface, in its own frame."""
+        kind, size = self.model.geom_type[geom], self.model.geom_size[geom]
+        turn, tilt = np.meshgrid(np.linspace(0, 2 * np.pi, 17), np.linspace(-np.pi / 2, np.pi / 2, 10))
+        ball = np.stack([np.cos(turn) * np.cos(tilt), np.sin(turn) * np.cos(tilt), np.sin(tilt)], -1).reshape(-1, 3)
+        ends = np.sign(ball) * [0, 0, size[1]]
+        if kind == self._MESH:
+            start, count = (
+                array[self.model.geom_dataid[geom]] for array in (self.model.mesh_vertadr, self.model.mesh_vertnum)
+            )
+            return self.model.mesh_vert[start : start + count : 1 + count // 500]
+        shapes = {
+            self._SPHERE: ball * size[0],
+            self._CAPSULE: ball * size[0] + ends,
+            self._ELLIPSOID: ball * size,
+            self._CYLINDER: ball * [size[0], size[0], 0] + ends,
+        }
+        return shapes.get(kind, np.array(list(itertools.product((-1, 1), repeat=3))) * size)
+
+    def __call__(self, axis: Axes, state: Any, observation: np.ndarray) -> None:
+        self.data.qpos[:] = state.data.qpos if hasattr(state, "data") else state.pipeline_state.q
+        mujoco.mj_kinematics(self.model, self.data)
+        clouds = {
+            g: self.data.geom_xpos[g] + cloud @ self.data.geom_xmat[g].reshape(3, 3).T
+            for g, cloud in self.clouds.items()
+        }
+        moving = np.concatenate([cloud for geom, cloud in clouds.items() if self.model.geom_bodyid[geom]])
+        if not self.extent:
+            self._aim(moving)
+        self.center[:2] += 0.3 * (moving.mean(axis=0) - self.center)[:2]
+
+        tile = 2.0 ** np.round(np.log2(self.extent / 3))
+        lines, ends = tile * np.arange(-12, 13), tile * np.array([-12, 12])
+        grid = [[(a, b, 0) for b in ends] for a in lines] + [[(b, a, 0) for b in ends] for a in lines]
+        floor = np.array(grid) + np.append(tile * np.round(self.center[:2] / tile), self.floor)
+        axis.add_collection(LineCollection(list(((floor - self.center) @ self.view.T)[..., :2]), color=_GROUND, lw=0.7))
+
+        seen = {geom: (cloud - self.center) @ self.view.T for geom, cloud in clouds.items()}
+        outlines, colors = [], []
+        for geom in sorted(seen, key=lambda geom: -seen[geom][:, 2].mean()):
+            with contextlib.suppress(spatial.QhullError):  # A flat shape, seen edge on.
+                outlines.append(seen[geom][spatial.ConvexHull(seen[geom][:, :2]).vertices, :2])
+                colors.append("#7fb0e4" if self.model.geom_bodyid[geom] else _GROUND)
+        axis.add_collection(PolyCollection(outlines, facecolors=colors, edgecolors="#1d3f66", linewidths=0.8, zorder=3))
+        axis.set(xlim=(-1.25 * self.extent, 1.25 * self.extent), ylim=(-self.extent, self.extent), aspect="equal")
+        axis.set_axis_off()
+
+    def _aim(self, robot: np.ndarray) -> None:
+        size = np.ptp(robot, axis=0)
+        turn, tilt = np.radians([20, 15 if size[2] > 0.2 * size.max() else 50])  # Flat robots are seen from above.
+        right = np.array([np.cos(turn), np.sin(turn), 0])
+        ahead = np.array([-np.sin(turn) * np.cos(tilt), np.cos(turn) * np.cos(tilt), -np.sin(tilt)])
+        self.view = np.stack([right, np.cross(right, ahead), ahead])
+        self.extent, self.floor = 0.8 * size.max(), min(0.0, robot[:, 2].min())
+        self.center = (robot.min(axis=0) + robot.max(axis=0)) / 2

@@ -1,0 +1,137 @@
+"""One self-contained HTML page about run folders, with each figure and table also as a file."""
+
+import base64
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+from purejaxgdpo.analysis import curves, diagnosis, statistics, tradeoffs
+from purejaxgdpo.analysis.results import Method
+from purejaxgdpo.analysis.statistics import FEWEST_SEEDS, Estimate
+
+Block = tuple[str, Any]  # A kind that the template knows, and its content.
+_MOST_COMPARED, _MOST_DIAGNOSTICS = 6, 4
+
+
+def write(
+    methods: Sequence[Method], page: Path, objectives: Sequence[str] = (), reference: Sequence[float] = ()
+) -> None:
+    """The files go to a folder beside the page. Their names are ours, so no user's name becomes a path."""
+    tasks = {env: [method for method in methods if method.env == env] for env in dict.fromkeys(m.env for m in methods)}
+    sections = []
+    for number, members in enumerate(tasks.values(), 1):
+        files = _Files(page.with_name(f"{page.stem}_files"), f"task{number}-" if len(tasks) > 1 else "")
+        sections.append((members[0].task, list(_blocks(members, files, objectives, reference))))
+    source = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
+    page.write_text(jinja2.Template(source, autoescape=True).render(sections=sections), encoding="utf-8")
+
+
+class _Files:
+    def __init__(self, folder: Path, prefix: str) -> None:
+        self.folder, self.prefix = folder, prefix
+        folder.mkdir(exist_ok=True)
+
+    def figure(self, name: str, figure: Figure, description: str) -> Block:
+        path = self.folder / f"{self.prefix}{name}.png"
+        figure.savefig(path)
+        return "figure", {"data": base64.b64encode(path.read_bytes()).decode(), "description": description}
+
+    def table(self, name: str, rows: list[dict[str, Any]]) -> Block:
+        """The CSV file has full numbers, with an interval as two more columns."""
+        shown = pd.DataFrame([{key: _shown(value) for key, value in row.items()} for row in rows]).fillna("")
+        exact = pd.DataFrame([dict(cell for item in row.items() for cell in _cells(*item)) for row in rows])
+        stem = self.folder / f"{self.prefix}{name}"
+        exact.map(_no_formula).rename(columns=_no_formula).to_csv(stem.with_suffix(".csv"), index=False)
+        markdown = shown.map(_no_markup).rename(columns=_no_markup).to_markdown(index=False, disable_numparse=True)
+        stem.with_suffix(".md").write_text(markdown + "\n", encoding="utf-8")
+        return "table", {"columns": list(shown), "rows": shown.to_numpy().tolist()}
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, Estimate):
+        interval = "" if pd.isna(value.low) else f" [{_shown(value.low)}, {_shown(value.high)}]"
+        return _shown(value.value) + interval
+    if isinstance(value, float):
+        return "–" if pd.isna(value) else f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    return {True: "yes", False: "no"}[value] if isinstance(value, bool) else str(value)
+
+
+def _cells(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    yield from zip((key, f"{key} low", f"{key} high"), value if isinstance(value, Estimate) else [value], strict=False)
+
+
+def _no_formula(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def _no_markup(text: str) -> str:
+    return re.sub(r"[\\`*<>|$&!~]|\](?=\()|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.splitlines()))
+
+
+def _blocks(
+    methods: Sequence[Method], files: _Files, objectives: Sequence[str], reference: Sequence[float]
+) -> Iterator[Block]:
+    for sweep in dict.fromkeys(method.sweep for method in methods if not method.finished):
+        yield "notice", f"{sweep} has not finished. Its figures are its latest training episodes, not an evaluation."
+    if few := [method.label for method in methods if len(method.final) < FEWEST_SEEDS]:
+        who = ", ".join(few) if len(few) < min(len(methods), 6) else f"{len(few)} of {len(methods)} methods"
+        yield "notice", f"Too few seeds for an interval ({who}): it takes {FEWEST_SEEDS}, and 10 to be trusted."
+
+    yield "heading", "Returns by term"
+    yield "text", "Interquartile means over seeds, with 95% bootstrap intervals. The return is the native one."
+    yield files.table("returns", [_returns_row(method) for method in methods])
+    yield files.figure("curves", curves.learning_curves(methods), "The learning curve of the return and of each term")
+
+    compared = sorted((m for m in methods if len(m.final)), key=lambda m: -m.final["return"].mean())[:_MOST_COMPARED]
+    if len(compared) > 1:
+        yield "heading", "Probability of improvement"
+        among = f" These are the {len(compared)} with the highest returns." * (len(compared) < len(methods))
+        yield "text", f"The chance that a seed of one method scores higher than a seed of the other.{among}"
+        yield files.table("improvement", [_improvement_row(*pair) for pair in itertools.combinations(compared, 2)])
+
+    if front := tradeoffs.measure(methods, objectives, reference):
+        corner = ", ".join(f"{term} = {_shown(value)}" for term, value in front.reference.items())
+        yield "heading", "Pareto front"
+        yield "text", f"Each point is a setting's mean over its seeds. The hypervolume's reference point is {corner}."
+        yield files.table("hypervolume", [{"sweep": k, "hypervolume": v} for k, v in front.hypervolumes.items()])
+        yield files.figure("pareto", tradeoffs.plot(front), "The Pareto front of the weight sweep")
+        yield files.table("pareto", front.points.droplevel("sweep").reset_index().to_dict("records"))
+
+    yield "heading", "Diagnosis"
+    if findings := diagnosis.diagnose(methods):
+        yield files.table("diagnosis", [finding._asdict() for finding in findings])
+    else:
+        yield "text", "No known symptom."
+    grouped = [m for m in methods if f"groups/{next(iter(m.program['value_heads']))}/weight" in m.curves]
+    if len(grouped) > _MOST_DIAGNOSTICS:
+        yield "text", f"The groups of the {_MOST_DIAGNOSTICS} settings with the highest returns:"
+    for number, method in enumerate(curves.best(grouped, _MOST_DIAGNOSTICS), 1):
+        yield files.figure(f"groups{number}", curves.group_diagnostics(method), f"The reward groups of {method.label}")
+
+
+def _term(metric: str) -> str:
+    """A term's column. One that has the name of a column of ours keeps its prefix."""
+    term = metric.removeprefix("rewards/")
+    return metric if term in ("method", "seeds", "diverged", "return", "against") else term
+
+
+def _returns_row(method: Method) -> dict[str, Any]:
+    estimates = {_term(name): statistics.interquartile_mean(scores.to_numpy()) for name, scores in method.final.items()}
+    return {"method": method.label, "seeds": len(method.final), "diverged": method.diverged, **estimates}
+
+
+def _improvement_row(method: Method, other: Method) -> dict[str, Any]:
+    chances = {
+        _term(name): statistics.probability_of_improvement(scores.to_numpy(), other.final[name].to_numpy())
+        for name, scores in method.final.items()
+        if name in other.final
+    }
+    return {"method": method.label, "against": other.label, **chances}

@@ -1,0 +1,125 @@
+"""What each reward term does in a short rollout: its size, its sparsity, its signal, and whom it agrees with."""
+
+import itertools
+import json
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from purejaxgdpo.core import returns
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.envs import Env, batch, stepping
+from purejaxgdpo.envs.stepping import Transition
+from purejaxgdpo.runner.trained import TrainedPolicy
+
+RELATED = 0.3  # Terms agree or conflict when their advantages correlate by more than this.
+_ENVS, _GAMMA, _LAMBDA, _MOST_FEATURES, _MOST_PAIRS = 64, 0.99, 0.95, 256, 8
+
+
+class Measurements(NamedTuple):
+    table: pd.DataFrame  # By term, with its native weight applied: mean, std, active, signal, share, dead.
+    correlations: pd.DataFrame  # Between the live terms' advantages.
+    native_weights: dict[str, float]
+
+    def pairs(self, sign: int) -> list[tuple[str, str, float]]:
+        """The terms that agree (1) or conflict (−1), most strongly first."""
+        pairs = ((a, b, self.correlations.loc[a, b]) for a, b in itertools.combinations(self.correlations, 2))
+        return sorted((pair for pair in pairs if sign * pair[2] > RELATED), key=lambda pair: -abs(pair[2]))
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "terms": json.loads(self.table.to_json(orient="index", double_precision=15)),
+            "agree": self.pairs(1),
+            "conflict": self.pairs(-1),
+        }
+
+    def describe(self) -> str:
+        formats = dict.fromkeys(("mean", "std", "signal"), "{:.3g}".format) | dict.fromkeys(
+            ("active", "share"), "{:.1%}".format
+        )
+        lines = [
+            self.table.to_string(formatters=formats | {"dead": lambda dead: "dead" if dead else ""}),
+            "",
+            "mean and std are the scale per step; active is the share of steps that are not 0 (low means sparse);",
+            "signal is the deviation of its advantage, and share its part of all the signal.",
+            "A dead term said nothing in this rollout: it is constant, or a goal that this policy never reaches.",
+            "",
+        ]
+        for word, sign in (("Agree", 1), ("Conflict", -1)):
+            listed = [f"{a} and {b} ({value:+.2f})" for a, b, value in self.pairs(sign)[:_MOST_PAIRS]]
+            lines.append(f"{word}: {'; '.join(listed) or 'none'}")
+        return "\n".join(line.rstrip() for line in "\n".join(lines).splitlines())
+
+
+def measure(env: Env, steps: int, policy: TrainedPolicy | None = None) -> Measurements:
+    transitions = _roll_out(env, steps // _ENVS, policy)
+    valid = transitions.valid
+    if valid.sum() < 2:
+        raise InputError("Every step of the rollout gave a NaN or an infinity, so there is nothing to measure.")
+    weighted = transitions.rewards.astype(float) * np.array(list(env.reward_weights.values()))
+    rewards, advantages = weighted[valid], _advantages(transitions, weighted)[valid]
+    # As in gdpo: a constant speaks only if it isn't 0 and episodes end.
+    constant = rewards.std(axis=0) <= 1e-6 * np.abs(rewards.mean(axis=0))
+    dead = constant & ((rewards[0] == 0) | ~transitions.terminated.any())
+    signal = np.where(dead, 0.0, advantages.std(axis=0))
+    columns = {
+        "mean": rewards.mean(axis=0),
+        "std": np.where(constant, 0.0, rewards.std(axis=0)),
+        "active": (rewards != 0).mean(axis=0),
+        "signal": signal,
+        "share": signal / (signal.sum() or 1),
+        "dead": dead,
+    }
+    correlations = pd.DataFrame(advantages, columns=env.terms).loc[:, ~dead].corr().fillna(0)
+    return Measurements(pd.DataFrame(columns, env.terms), correlations, dict(env.reward_weights))
+
+
+def _roll_out(env: Env, length: int, policy: TrainedPolicy | None) -> Any:
+    if policy and (policy.env.observation_size, policy.env.action_space.size) != (
+        env.observation_size,
+        env.action_space.size,
+    ):
+        raise InputError("That policy was trained on an environment with other observations or actions.")
+
+    def act(memory: Any, observation: Array, key: Array) -> tuple[Any, Array]:
+        if policy:
+            return policy.act(memory, observation, key)
+        space = env.action_space  # A head of zeros is a fresh policy: uniform, or a unit Gaussian.
+        return memory, space.to_env(space.sample(np.zeros(space.head_size, np.float32), space.noise(key)))
+
+    def one_step(carry: tuple[batch.Batch, Any], key: Array) -> tuple[Any, Transition]:
+        action_key, env_key = jax.random.split(key)
+        memory, action = jax.vmap(act)(carry[1], carry[0].observation, jax.random.split(action_key, _ENVS))
+        envs, transition = batch.step(env, carry[0], action, env_key)
+        return (envs, stepping.where(transition.done, fresh_memory, memory)), transition
+
+    fresh_memory = jax.vmap(lambda _: policy.memory if policy else ())(np.arange(_ENVS))
+
+    def run(key: Array) -> Transition:
+        return jax.lax.scan(one_step, (batch.start(env, key, _ENVS), fresh_memory), jax.random.split(key, length))[1]
+
+    return jax.device_get(jax.jit(run)(jax.random.key(0)))
+
+
+def _advantages(steps: Any, rewards: np.ndarray) -> np.ndarray:
+    """Each term's GAE under a linear critic, fitted in closed form (LSTD).
+
+    Raw rewards would mislead: they move together with the state, and a policy learns only from the rest.
+    """
+    seen = steps.observation[steps.valid][:, :_MOST_FEATURES].astype(float)
+
+    def features(observation: np.ndarray) -> np.ndarray:
+        x = np.clip((observation[..., :_MOST_FEATURES] - seen.mean(axis=0)) / (seen.std(axis=0) + 1e-8), -5, 5)
+        return np.concatenate([np.ones((*x.shape[:-1], 1)), x, (x**2 - 1) / 2], axis=-1)
+
+    now, later = features(steps.observation), features(steps.next_observation)
+    x, change = now[steps.valid], (now - _GAMMA * later * ~steps.terminated[..., None])[steps.valid]
+    ridge = 1e-3 * np.diag(np.arange(x.shape[1]) > 0)
+    weights = np.linalg.solve(x.T @ change / len(x) + ridge, x.T @ rewards[steps.valid] / len(x))
+    flags = {"terminated": steps.terminated, "truncated": steps.truncated, "valid": steps.valid}
+    return np.asarray(
+        returns.gae(rewards, now @ weights, later @ weights, **flags, gamma=_GAMMA, gae_lambda=_LAMBDA), float
+    )

@@ -1,0 +1,69 @@
+"""The commands about environments."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from purejaxgdpo.cli import flags
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.values import Range, coerce
+
+
+@dataclass
+class Envs:
+    """List the built-in environments and their reward terms."""
+
+    def run(self) -> None:
+        from purejaxgdpo.envs import registry
+
+        names = registry.names()
+        for name in names:
+            print(f"{name:{max(map(len, names))}}  {', '.join(registry.terms(name))}")
+        print("\nFor your own, give FILE.py:FUNCTION.")
+
+
+@dataclass
+class Inspect:
+    """Measure an environment's reward terms in a short rollout, and propose how to group and weigh them."""
+
+    env: tyro.conf.Positional[str]  # As for `train`.
+    out: Path | None = None  # Write the proposal to this new .toml file, for `sweep`. None: print it.
+    env_options: tuple[str, ...] = ()  # As in backend=spring action_repeat=2.
+    policy: Path | None = None  # A run folder whose policy to roll out. None: a fresh policy.
+    run_id: Annotated[int, tyro.conf.arg(name="run")] = 0  # Which of that folder's runs.
+    steps: Annotated[str, tyro.conf.arg(metavar="INT")] = "16384"  # Environment steps to look at.
+    json: bool = False  # Print the measurements and the proposal as JSON.
+
+    def run(self, others: Sequence[flags.Flag]) -> None:
+        options = flags.to_table(others, {"env_options": Mapping[str, Any]}).get("env_options", {})
+        steps = coerce(Annotated[int, Range(1024, 10**7)], self.steps, "--steps")
+        if self.out and self.out.exists():
+            raise InputError(f"{self.out} already exists, and is never overwritten. Choose another --out.")
+        from purejaxgdpo.analysis import grouping, terms
+        from purejaxgdpo.envs import registry
+        from purejaxgdpo.runner import hosts, trained
+
+        hosts.configure()
+        policy = trained.load_policy(self.policy, self.run_id) if self.policy else None
+        hosts.say("Compiling a short rollout...")
+        measured = terms.measure(registry.build(self.env, options), steps, policy)
+        proposal = grouping.propose(measured)
+        if user_file := registry.file_and_function(self.env):
+            home = self.out.resolve().parent if self.out else Path.cwd()
+            name = f"{Path(os.path.relpath(user_file[0].resolve(), home)).as_posix()}:{user_file[1]}"
+        else:
+            name = registry.canonical(self.env)
+        experiment = grouping.experiment_file(proposal, name, options)
+        if self.out:
+            self.out.parent.mkdir(parents=True, exist_ok=True)
+            self.out.write_text(experiment, encoding="utf-8")
+        if self.json:
+            print(json.dumps({**measured.as_json(), **proposal._asdict()}, indent=1))
+        else:
+            print(measured.describe(), grouping.describe(proposal), sep="\n\n")
+            print(f"\nTrain it with: purejaxgdpo sweep {self.out}" if self.out else f"\n{experiment}")

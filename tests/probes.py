@@ -1,0 +1,116 @@
+"""Small environments whose right answers are known."""
+
+import jax
+import jax.numpy as jnp
+
+from purejaxgdpo.envs import Box, Discrete, Env, Step
+
+
+class Counter(Env):
+    """Observes its step count, and pays 1 a step. It falls at step `falls_at`, and turns NaN at step `nan_at`."""
+
+    def __init__(self, limit=5, falls_at=0, nan_at=0):
+        self.reward_weights = {"one": 1.0, "count": 0.0}
+        self.action_space, self.max_steps = Discrete(2), limit
+        self.falls_at, self.nan_at = falls_at, nan_at
+
+    def reset(self, key):
+        return jnp.int32(0), jnp.zeros(1)
+
+    def step(self, key, state, action):
+        count = state + 1
+        observation = jnp.where(count == self.nan_at, jnp.nan, count)[None]
+        return Step(count, observation, {"one": 1.0, "count": count}, count == self.falls_at)
+
+
+class ShortOrLong(Counter):
+    """Action 0 ends the episode after 3 steps, and action 1 after 10."""
+
+    def step(self, key, state, action):
+        return super().step(key, state, action)._replace(terminated=state + 1 >= jnp.where(action == 0, 3, 10))
+
+
+class Bandit(Env):
+    """Continuous actions in lopsided bounds. `terms(action, key)` gives the rewards."""
+
+    def __init__(self, terms, ends=False, limit=8):
+        self.rewards, self.ends, self.max_steps = terms, ends, limit
+        self.action_space = Box((-1.0, 2.0), (3.0, 2.5))
+        self.reward_weights = dict.fromkeys(terms(jnp.zeros(2), jax.random.key(0)), 1.0)
+
+    def reset(self, key):
+        return (), jax.random.normal(key, (3,))
+
+    def step(self, key, state, action):
+        reward_key, end_key, observation_key = jax.random.split(key, 3)
+        ended = self.ends & (jax.random.uniform(end_key) < 0.2)
+        return Step(state, jax.random.normal(observation_key, (3,)), self.rewards(action, reward_key), ended)
+
+
+def flaky():
+    """One step in twenty pays NaN."""
+    return Bandit(lambda a, key: {"gain": jnp.where(jax.random.uniform(key) < 0.05, jnp.nan, a[0]), "cost": -a[1]})
+
+
+class Privileged(Bandit):
+    """Only the critic sees `privileged_state`."""
+
+    def __init__(self):
+        super().__init__(lambda action, key: {"gain": action[0]})
+
+    def reset(self, key):
+        return (), self._observe(key)
+
+    def step(self, key, state, action):
+        return super().step(key, state, action)._replace(observation=self._observe(key))
+
+    def _observe(self, key):
+        values = 3 + 2 * jax.random.normal(key, (7,))
+        return {"privileged_state": values[:4], "state": values[4:6], "goal": values[6]}
+
+
+class TinyMDP(Env):
+    """Two states and two actions; the action chooses the next state."""
+
+    REWARDS = ((4.0, 5.0), (7.0, 3.0))
+
+    def __init__(self):
+        self.reward_weights, self.action_space, self.max_steps = {"reward": 1.0}, Discrete(2), 4
+
+    def reset(self, key):
+        return jnp.int32(0), jax.nn.one_hot(0, 2)
+
+    def step(self, key, state, action):
+        return Step(action, jax.nn.one_hot(action, 2), {"reward": jnp.array(self.REWARDS)[state, action]}, False)
+
+
+def planted():
+    """Two camps in conflict, a loud and a quiet term in each; a sparse term of its own; and two dead ones."""
+
+    def terms(action, key):
+        noise, rare = 0.2 * jax.random.normal(key, (2,)), jax.random.uniform(key) < 0.02
+        return {
+            "fast": 100 * action[0],
+            "far": 0.01 * (action[0] + noise[0]),
+            "heat": -action[0],
+            "wear": -1e-3 * (action[0] + noise[1]),
+            "crash": -5.0 * rare * action[1],
+            "alive": 1.0,
+            "unused": 0.0,
+        }
+
+    return Bandit(terms)
+
+
+def faulty():
+    """Terms from which the reward weights can make each fault that the diagnosis knows."""
+
+    def terms(action, key):
+        rare, huge = jax.random.uniform(key, (2,))
+        return {
+            "gain": action[0],
+            "traded": -0.5 * action[0],
+            "spiky": (rare < 0.004) * jnp.exp(6 * huge) * action[1],
+        }
+
+    return Bandit(terms)

@@ -1,0 +1,165 @@
+import ast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import stats
+
+from purejaxgdpo import InputError
+from purejaxgdpo.algorithms import gdpo
+from purejaxgdpo.core import minibatches, moments, networks, returns, rewards
+from purejaxgdpo.core.spaces import Box, Discrete
+
+
+def floats(*shape):
+    return arrays(np.float32, shape, elements=st.integers(-1000, 1000).map(lambda n: n / 128))
+
+
+def test_gae_matches_values_worked_by_hand():
+    # δ = 1 + .5·2 − 1 = 1; 2 + .5·8 − 2 = 4 (truncated); 3 + .5·4 − 3 = 2; 4 − 4.5 = −.5 (terminated). γλ = .25.
+    advantages = returns.gae(
+        jnp.array([1.0, 2, 3, 4]),
+        jnp.array([1.0, 2, 3, 4.5]),
+        jnp.array([2.0, 8, 4, 99]),
+        terminated=jnp.array([False, False, False, True]),
+        truncated=jnp.array([False, True, False, False]),
+        valid=jnp.ones(4, bool),
+        gamma=0.5,
+        gae_lambda=0.5,
+    )
+    np.testing.assert_allclose(advantages, [2.0, 4.0, 1.875, -0.5])
+
+
+@given(floats(3, 6, 2), arrays(np.int8, 6, elements=st.integers(0, 5)), st.floats(0, 1), st.floats(0, 1))
+def test_gae_is_the_sum_of_its_definition(data, events, gamma, gae_lambda):
+    reward, value, next_value = data
+    terminated, truncated, invalid = events == 1, events == 2, events == 3
+    expected = np.zeros((6, 2))
+    for start in range(6):
+        for t in range(start, 6):
+            if invalid[t]:
+                break
+            error = reward[t] + gamma * next_value[t] * (not terminated[t]) - value[t]
+            expected[start] += (gamma * gae_lambda) ** (t - start) * error
+            if terminated[t] or truncated[t]:
+                break
+    flags = {"terminated": terminated, "truncated": truncated, "valid": ~invalid}
+    actual = jax.jit(returns.gae)(reward, value, next_value, **flags, gamma=gamma, gae_lambda=gae_lambda)
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("value", "count"), [(999.9, 16), (0.1, 4096), (-1e-7, 1000)])
+def test_equal_values_standardise_to_zero(value, count):
+    x = jnp.full(count, value)
+    measured = moments.measure(x, jnp.ones(count, bool))
+    assert measured.variance == 0
+    assert not moments.standardize(x, measured).any()
+
+
+@given(floats(4, 8), st.floats(0, 1))
+def test_a_moving_average_is_the_weighted_pool_of_its_batches(batches, decay):
+    running = moments.empty()
+    for batch in batches:
+        running = moments.fold(running, moments.measure(jnp.asarray(batch), jnp.ones(8, bool)), decay)
+    weights = np.repeat(decay ** np.arange(3, -1, -1.0), 8)
+    mean = np.average(batches.ravel(), weights=weights)
+    np.testing.assert_allclose(running.mean, mean, atol=1e-4)
+    np.testing.assert_allclose(running.variance, np.average((batches.ravel() - mean) ** 2, weights=weights), atol=1e-3)
+
+
+def test_invalid_samples_and_empty_batches_leave_statistics_alone():
+    measured = moments.measure(jnp.array([1.0, 3.0, 1e9]), jnp.array([True, True, False]))
+    assert (measured.mean, measured.variance) == (2, 1)
+    assert moments.fold(measured, moments.measure(jnp.ones(3), jnp.zeros(3, bool))) == measured
+
+
+@given(floats(5, 2), floats(2, 2), arrays(np.float32, (2, 2), elements=st.sampled_from([0.25, 1, 9, 400])))
+def test_values_survive_a_change_of_statistics(weights, means, variances):
+    critic, observation = networks.Critic(2, ()), jnp.array([0.5, -1.0, 2.0, 0.1])
+    params = {"params": {"output": {"kernel": weights[:4], "bias": weights[4]}}}
+    old, new = (moments.Moments(mean, variance, 1.0) for mean, variance in zip(means, variances, strict=True))
+    before = networks.denormalize(critic.apply(params, observation), old)
+    after = networks.denormalize(critic.apply(networks.preserve_values(params, old, new), observation), new)
+    np.testing.assert_allclose(after, before, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("size", [1, 2, 64, 97, 500, 1022, 4096, 3 * 5 * 7 * 11 * 13, 65536])
+def test_the_shuffle_is_a_permutation_at_any_size(size):
+    order = jax.jit(minibatches.permutation, static_argnums=1)(jax.random.key(size), size)
+    np.testing.assert_array_equal(np.sort(order), np.arange(size))
+
+
+def test_the_shuffle_mixes_like_a_uniform_one():
+    orders = jax.jit(jax.vmap(lambda key: minibatches.permutation(key, 256)))(jax.random.split(jax.random.key(0), 8000))
+    minibatch_of = np.argsort(orders) // 64
+    assert stats.chisquare(np.bincount(np.asarray(orders[:, 0]), minlength=256)).pvalue > 1e-3
+    for neighbour in (1, 16, 17, 128):  # Along a row, a column and a diagonal of its grid.
+        assert np.mean(minibatch_of[:, 0] == minibatch_of[:, neighbour]) == pytest.approx(63 / 255, abs=0.02)
+
+
+def test_every_epoch_sees_every_sample_once():
+    def step(carry, samples):
+        return (carry[0].at[samples].add(1), carry[1] + 1), {}
+
+    samples = jnp.arange(1024).reshape(32, 32)
+    (seen, steps), _ = minibatches.train(
+        step, (jnp.zeros(1024), 0), samples, jax.random.key(0), epochs=4, minibatches=4
+    )
+    assert steps == 16
+    assert (seen == 4).all()
+
+
+@pytest.mark.parametrize("squash", [False, True])
+def test_lopsided_bounds_are_reached_and_never_passed(squash):
+    space = Box(np.array([-1.0, 2.0]), np.array([3.0, 2.5]))
+    actions = space.to_env(jnp.array([[-50.0, -50.0], [0.0, 0.0], [50.0, 50.0]]), squash)
+    np.testing.assert_array_equal(actions, [[-1, 2], [1, 2.25], [3, 2.5]])
+
+
+def test_unbounded_actions_pass_through():
+    np.testing.assert_array_equal(Box(np.array([-np.inf, 0]), np.inf).to_env(jnp.array([-7.0, -7.0])), [-7, 0])
+
+
+def test_noise_samples_follow_the_distribution():
+    space, key = Discrete(3), jax.random.key(0)
+    actions = space.sample(jnp.log(jnp.array([0.2, 0.3, 0.5])), space.noise(key, 20000))
+    np.testing.assert_allclose(np.bincount(actions) / 20000, [0.2, 0.3, 0.5], atol=0.015)
+    box = Box(-1, 1, (1,))
+    actions = box.sample(jnp.array([3.0, np.log(2)]), box.noise(key, 20000))
+    np.testing.assert_allclose([actions.mean(), actions.std()], [3, 2], atol=0.05)
+
+
+def test_groups_take_globs_and_the_first_takes_the_residual():
+    terms = ("feet_slip", "feet_air", "speed", "residual")
+    groups = rewards.partition(terms, {"task": ["Speed"], "gait": ["feet_*"]})
+    weights = rewards.term_weights(dict.fromkeys(terms, 1.0), {"feet-air": 10.0})
+    assert groups.names == ("gait", "task")
+    np.testing.assert_array_equal(groups.rewards(jnp.array([1.0, 2, 4, 8]), weights), [21, 12])
+    with pytest.raises(InputError, match="hand_"):
+        rewards.partition(terms, {"all": ["hand_*"]})
+
+
+def test_floats_are_traced_and_all_else_is_static():
+    def structure(**settings):
+        return jax.tree.structure(gdpo.Config(groups={"a": ["x"]}, **settings))
+
+    assert structure(gamma=0.5, group_weights={"a": 1.0}) == structure(gamma=0.9, group_weights={"a": 2.0})
+    assert structure(epochs=1) != structure(epochs=2)
+    assert jax.jit(lambda config: config.gamma * config.epochs)(gdpo.Config(gamma=0.5, groups={"a": ["x"]})) == 2
+
+
+def test_imports_run_one_way():
+    layers = ["core", "envs", "algorithms", "runner", "analysis", "cli"]
+    for rank, layer in enumerate(layers):
+        for path in (ROOT / "purejaxgdpo" / layer).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    for name in (f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for alias in node.names):
+                        if name.startswith("purejaxgdpo."):
+                            allowed = layers[: rank + (layer != "algorithms")]  # No algorithm imports another.
+                            assert name.split(".")[1] in allowed, f"{path} imports {name}"

@@ -1,0 +1,202 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import probes
+import pytest
+from helpers import flat, train, train_each
+from hypothesis import given
+from hypothesis import strategies as st
+from test_ppo import ACTOR
+
+from purejaxgdpo import envs
+from purejaxgdpo.algorithms import gdpo, ppo
+from purejaxgdpo.core.moments import Moments
+
+SMALL = {
+    "total_steps": 5 * 256,
+    "num_envs": 16,
+    "rollout_steps": 16,
+    "epochs": 2,
+    "minibatches": 2,
+    "hidden_sizes": (16,),
+}
+PENDULUM = {"task": ["angle", "speed"], "effort": ["control"]}
+THREE_TERMS = probes.Bandit(lambda action, key: {"a": action[0], "b": action[1], "c": -action[0]})
+SAMPLES = gdpo.Samples(
+    observation=jnp.eye(2),
+    action=jnp.array([0, 1]),  # With ratios 1.5 and 0.5.
+    head=jnp.zeros((2, 2)),
+    log_prob=jnp.log(jnp.full(2, 0.5)),
+    reference_head=None,
+    advantages=jnp.array([[2.0, -1.0], [1.0, -4.0]]),
+    targets=jnp.array([[1.0, 0.0], [0.0, 3.0]]),
+    valid=jnp.ones(2, bool),
+)
+
+
+def state_of(**fields):
+    """Three groups, all speaking."""
+    ones = jnp.ones(3)
+    known = {
+        "quiet_updates": jnp.zeros(3),
+        "returns": Moments(0 * ones, ones, ones),
+        "advantages": Moments(ones, ones, ones),
+    }
+    return gdpo.State(*[None] * len(gdpo.State._fields))._replace(**known | fields)
+
+
+@pytest.mark.parametrize(
+    ("settings", "reference", "expected"),
+    [
+        ({"kl_coef": 0}, None, -((1.2 * 2 + 0.5 * 1.5 * -1) + (0.5 * 1 + 0.5 * 0.8 * -4)) / 2),
+        ({"kl_coef": 0, "combination": "sum_then_clip"}, None, -(1.2 * 1.5 + 0.8 * -1) / 2),
+        ({"kl_coef": 2}, None, -0.275 + 2 * (0.75 * np.log(1.5) + 0.25 * np.log(0.5))),
+        ({"kl_coef": 2}, [0.25, 0.75], -0.275 + 2 * 0.5 * np.log(3)),
+    ],
+)
+def test_the_actors_loss_by_hand(settings, reference, expected):
+    samples = SAMPLES._replace(reference_head=reference and jnp.log(jnp.array([reference] * 2)))
+    config = gdpo.Config(hidden_sizes=(), **settings)
+    loss, metrics = gdpo.actor_loss(ACTOR, config, probes.TinyMDP(), samples, jnp.array([1.0, 0.5]))
+    assert loss == pytest.approx(expected, abs=1e-5)
+    np.testing.assert_array_equal(metrics["clip_fraction"], [0.5, 0.5])
+
+
+def test_the_critics_loss_by_hand():
+    critic = {"params": {"output": {"kernel": jnp.zeros((2, 2)), "bias": jnp.ones(2)}}}
+    assert gdpo.critic_loss(critic, gdpo.Config(hidden_sizes=()), probes.Counter(), SAMPLES) == 0.5 * (1 + 1 + 4) / 2
+
+
+@given(st.floats(0.5, 1.5), st.lists(st.floats(-3, 3), min_size=2, max_size=2))
+def test_the_two_combinations_differ_only_while_the_clip_is_active(ratio, advantages):
+    arguments = jnp.array([ratio]), jnp.array([advantages]), jnp.array([1.0, 0.5]), 0.2
+    apart, together = gdpo.clip_then_sum(*arguments), gdpo.sum_then_clip(*arguments)
+    assert apart <= together + 1e-5
+    assert abs(ratio - 1) > 0.2 or abs(apart - together) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("normalization", "expected"), [("per_group", [2, 1.5, 0]), ("shared", [1.2, 1.2, 0]), ("none", [7, 7, 0])]
+)
+def test_normalisations_by_hand(normalization, expected):
+    state = state_of(quiet_updates=jnp.array([0, 0, 99]))
+    statistics = Moments(jnp.ones(3), jnp.array([9.0, 16.0, 100.0]), jnp.ones(3))
+    actual = gdpo.normalize(gdpo.Config(normalization=normalization), state, jnp.full(3, 7.0), statistics)
+    np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("after", "used_mean"), [(False, 3.0), (True, 1.0)])
+def test_the_batch_is_folded_in_before_or_after_its_update(after, used_mean):
+    batch = Moments(jnp.full(3, 4.0), jnp.ones(3), jnp.ones(3))
+    state, used = gdpo.track_advantages(gdpo.Config(fold_after_update=after), state_of(), batch, 0.5)
+    np.testing.assert_allclose([state.advantages.mean[0], used.mean[0]], [(0.5 * 1 + 4) / 1.5, used_mean])
+
+
+def test_weightings_by_hand():
+    strengths = Moments(jnp.array([0.8, 0.8 - 0.5 * np.log(3), 0.0]), None, None)
+    state = state_of(strengths=strengths, quiet_updates=jnp.array([0, 0, 99]), multipliers=jnp.array([9.0, 2.0, 1.0]))
+    np.testing.assert_allclose(gdpo.adaptive_weights(gdpo.Config(), THREE_TERMS, state), [0.5, 1.5, 0], rtol=1e-5)
+    np.testing.assert_allclose(gdpo.constrained_weights(gdpo.Config(primary="a"), THREE_TERMS, state), [0.25, 0.5, 0])
+
+
+def test_one_group_gives_ppos_update():
+    env = envs.make("gymnax/Pendulum-v1")
+    matched = {"groups": {"all": env.terms}, "ema_decay": 0.0, "kl_coef": 0.0, "drift_ratio": None}
+    ours, theirs = train(gdpo, env, **SMALL, **matched)[0], train(ppo, env, **SMALL)[0]
+    np.testing.assert_allclose(flat((ours.actor, ours.critic)), flat((theirs.actor, theirs.critic)), atol=2e-5)
+    assert np.abs(ours.actor["params"]["log_std"]) > 1e-3
+
+
+def test_a_groups_scale_changes_ppos_update_and_not_gdpos():
+    env, scales = envs.make("gymnax/Pendulum-v1"), [1.0, 1e-4, 1e4]
+
+    def moved(algorithm, **more):
+        state, _ = train_each(
+            algorithm, env, scales, lambda x: {**SMALL, **more, "reward_weights": {"angle": x, "speed": x}}
+        )
+        return [np.abs(flat(state.actor, row) - flat(state.actor, 0)).max() for row in (1, 2)]
+
+    assert max(moved(gdpo, groups=PENDULUM)) < 2e-5
+    assert max(moved(ppo)) > 5e-3
+
+
+def test_the_order_of_names_changes_nothing():
+    def program(groups, weights):
+        config = gdpo.Config(**SMALL, groups=groups, group_weights=weights)
+        return jax.jit(gdpo.make_train(config, THREE_TERMS)).lower(jax.random.key(0)).as_text()
+
+    written = program({"x": ["a", "b"], "y": ["c"]}, {"x": 1.0, "y": 0.2})
+    assert written == program({"y": ["c"], "x": ["b", "a"]}, {"y": 0.2, "x": 1.0})
+    assert written != program({"x": ["a", "b"], "y": ["c"]}, {"y": 1.0, "x": 0.2})
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_silent_groups_add_no_gradient_and_an_alive_bonus_speaks_while_episodes_end(ends):
+    env = probes.Bandit(lambda action, key: {"gain": action[0], "zero": 0.0, "alive": 0.3}, ends=ends)
+    weights = [[1, 1, 1], [1, 50, 1], [1, 1, 50], [0, 1, 1]]
+    state, metrics = train_each(
+        gdpo, env, weights, lambda w: {**SMALL, "group_weights": dict(zip(env.terms, w, strict=True))}
+    )
+    assert metrics["groups/zero/silent"].all() and not metrics["groups/gain/silent"].any()
+    assert (metrics["groups/alive/silent"] != ends).all()
+    assert (flat(state.actor, 0) == flat(state.actor, 1)).all()
+    assert (flat(state.actor, 0) == flat(state.actor, 2)).all() != ends
+    assert (metrics["actor_grad_norm"][3].max() < 1e-6) != ends
+
+
+def test_the_warm_up_sets_every_statistic_and_moves_no_weight():
+    env = probes.Counter(limit=1000, falls_at=4)
+    config = gdpo.Config(**SMALL, gamma=0.5, gae_lambda=0.0, warmup_steps=512, reward_weights={"count": 1.0})
+
+    def warm_up(key):
+        first = gdpo.init(config, env, key)
+        first = first._replace(envs=first.envs._replace(limit=jnp.full(16, 1000)))
+        return first, jax.lax.scan(lambda state, i: gdpo.update(config, env, state, key, i), first, jnp.arange(2))[0]
+
+    first, state = jax.jit(warm_up)(jax.random.key(0))
+    np.testing.assert_array_equal(flat(state.actor), flat(first.actor))
+    sums = np.array([[3.25, 1.875], [4.5, 1.75], [5, 1.5], [4, 1]])  # The discounted sums of `count` and of `one`.
+    np.testing.assert_allclose([state.returns.mean, state.returns.std], [sums.mean(0), sums.std(0)], rtol=1e-4)
+    np.testing.assert_allclose([state.advantages.mean, state.advantages.variance], [[2.5, 1], [1.25, 0]], atol=1e-4)
+    np.testing.assert_allclose([state.observations.mean, state.observations.variance], [[1.5], [1.25]])
+
+
+def test_a_frozen_reference_holds_the_policy_near_its_start():
+    settings = {**SMALL, "total_steps": 30 * 256, "learning_rate": 0.01, "kl_reference": "frozen"}
+    state, metrics = train_each(gdpo, THREE_TERMS, [0.0, 10.0], lambda x: {**settings, "kl_coef": x})
+    free, held = metrics["reference_kl"][:, -1]
+    assert held < 0.02 and free > 0.3
+    assert not state.reference[1].weight.any() and state.observations.weight.all()  # It keeps its own normaliser.
+
+
+def test_adaptive_weights_strengthen_a_sparse_group():
+    env = probes.Bandit(lambda action, key: {"dense": action[0], "sparse": jax.random.uniform(key) < 0.01})
+    _, metrics = train(gdpo, env, **SMALL | {"total_steps": 20 * 256}, gamma=0.5, weighting="adaptive")
+    dense, sparse = metrics["groups/dense/weight"][-1], metrics["groups/sparse/weight"][-1]
+    assert sparse > 1.5 * dense
+    assert dense + sparse == pytest.approx(2)
+
+
+def test_the_statistics_recover_from_a_100_fold_jump_by_themselves_or_on_request():
+    env = envs.make("gymnax/Pendulum-v1")
+    config = gdpo.Config(total_steps=10**6, num_envs=64, rollout_steps=16, hidden_sizes=(16,), groups=PENDULUM)
+
+    def deviations(jump, drift_ratio, request):
+        def step(state, i):
+            now = config.replace(reward_weights={"control": jnp.where(i < 40, 1.0, jump)}, drift_ratio=drift_ratio)
+            state = gdpo.reestimate(state, request & (i == 40))
+            state, metrics = gdpo.update(now, env, state, jax.random.key(i), i)
+            return state, metrics["groups/effort/advantage_std"]
+
+        return jax.lax.scan(step, gdpo.init(config, env, jax.random.key(0)), jnp.arange(46))[1][40:]
+
+    cases = [
+        (100.0, config.drift_ratio, False),
+        (100.0, 1e9, True),
+        (100.0, 1e9, False),
+        (0.01, config.drift_ratio, False),
+    ]
+    by_drift, by_request, left_alone, down = jax.jit(jax.vmap(deviations))(*map(jnp.array, zip(*cases, strict=True)))
+    assert np.abs(by_drift[:5] - 1).max() < 0.3 and np.abs(by_request[:5] - 1).max() < 0.3
+    assert down.min() > 1 / 3.1  # After a fall, the advantage is the old critic's error, which keeps shrinking.
+    assert left_alone[0] > 2

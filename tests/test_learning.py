@@ -1,0 +1,58 @@
+"""Seeded learning runs with the shipped presets, through the command line. None may show a symptom."""
+
+import numpy as np
+import pytest
+from helpers import ROOT, cli, mean_return, summary
+
+slow = pytest.mark.slow
+pytestmark = pytest.mark.usefixtures("optimised")
+
+
+def trained(folder, algorithm, env, seeds, *flags):
+    result = cli("train", algorithm, "--env", env, "--seeds", seeds, *flags, "--out", folder)
+    assert result.code == 0
+    return result
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "seeds", "target"),
+    [
+        ("ppo", "gymnax/CartPole-v1", 2, 475),
+        ("a2c", "gymnax/CartPole-v1", 2, 400),
+        ("reinforce", "gymnax/CartPole-v1", 2, 400),
+        ("grpo", "gymnax/CartPole-v1", 2, 400),
+        ("gdpo", "gymnax/Pendulum-v1", 4, -200),
+        ("gdpo-rollout", "task/verifier", 2, 2.3),
+        pytest.param("gdpo", "gymnax/CartPole-v1", 4, 400, marks=slow),
+        pytest.param("gdpo-rollout", "gymnax/CartPole-v1", 4, 400, marks=slow),
+        pytest.param("ppo", "gymnax/Pendulum-v1", 4, -200, marks=slow),
+        pytest.param("gdpo", "gymnax/MountainCarContinuous-v0", 2, 90, marks=slow),
+        pytest.param("gdpo", "task/point-robot", 2, 11, marks=slow),
+        pytest.param("gdpo", "task/verifier", 2, 2.3, marks=slow),
+        pytest.param("ppo", "task/verifier", 2, 2.3, marks=slow),
+        pytest.param("ppo", "brax/hopper", 4, 1200, marks=slow),
+        pytest.param("gdpo", "brax/hopper", 4, 1200, marks=slow),
+    ],
+)
+def test_the_preset_reaches_its_target(tmp_path, algorithm, env, seeds, target):
+    result = trained(tmp_path, algorithm, env, seeds)
+    assert mean_return(tmp_path) >= target
+    assert "no known symptom" in result.out
+
+
+@slow
+@pytest.mark.parametrize("algorithm", ["a2c", "reinforce", "grpo"])
+def test_continuous_actions_are_learned(tmp_path, algorithm):
+    trained(tmp_path, algorithm, "task/point-robot", 2)
+    assert all(run["rewards"]["progress"] > 1.5 for run in summary(tmp_path)["runs"])  # A fresh policy makes about 0.
+
+
+@slow
+def test_a_constraint_is_held_where_the_free_run_breaks_it(tmp_path):
+    experiment = ROOT / "experiments" / "constraint.toml"
+    assert cli("sweep", experiment, "--out", tmp_path).code == 0
+    collisions = {rate: [] for rate in (0, 0.1)}
+    for run in summary(tmp_path)["runs"]:
+        collisions[run["grid"]["dual_rate"]].append(run["rewards"]["collision"])
+    assert np.mean(collisions[0]) < -4
+    assert np.mean(collisions[0.1]) == pytest.approx(-2, rel=0.1)

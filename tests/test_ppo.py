@@ -1,0 +1,69 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import probes
+import pytest
+from helpers import flat, train_each
+
+from purejaxgdpo.algorithms import ppo
+from purejaxgdpo.envs.stepping import Transition
+
+ENV = probes.TinyMDP()
+# A linear policy that plays (0.75, 0.25), on samples that (0.5, 0.5) collected: the ratios are 1.5 and 0.5.
+ACTOR = {"params": {"output": {"kernel": jnp.zeros((2, 2)), "bias": jnp.log(jnp.array([0.75, 0.25]))}}}
+SAMPLES = ppo.Samples(
+    observation=jnp.eye(2),
+    action=jnp.array([0, 1]),
+    head=jnp.zeros((2, 2)),
+    log_prob=jnp.log(jnp.full(2, 0.5)),
+    advantage=jnp.array([2.0, 1.0]),
+    target=jnp.array([1.0, -2.0]),
+    valid=jnp.ones(2, bool),
+)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, -(1.2 * 2 + 0.5) / 2),
+        ({"clip_ratio": False}, -(1.5 * 2 + 0.5) / 2),
+        ({"entropy_coef": 0.1}, -1.45 - 0.1 * 0.562335),
+    ],
+)
+def test_the_actors_loss_by_hand(settings, expected):
+    loss, metrics = ppo.actor_loss(ACTOR, ppo.Config(hidden_sizes=(), **settings), ENV, SAMPLES)
+    assert loss == pytest.approx(expected, 1e-5)
+    assert metrics["clip_fraction"] == 0.5
+    assert metrics["kl"] == pytest.approx(0.75 * np.log(1.5) + 0.25 * np.log(0.5), 1e-5)
+
+
+def test_the_critics_loss_by_hand():
+    critic = {"params": {"output": {"kernel": jnp.array([[3.0], [0.0]]), "bias": jnp.zeros(1)}}}
+    assert ppo.critic_loss(critic, ppo.Config(hidden_sizes=()), ENV, SAMPLES) == 0.5 * (4 + 4) / 2
+
+
+def test_global_normalisation_by_hand():
+    steps = Transition(*[None] * 10)._replace(rewards=jnp.array([[[1.0, 7]], [[3.0, 7]]]), valid=jnp.ones((2, 1), bool))
+    np.testing.assert_allclose(ppo.z_score(ppo.moments.empty(2), steps)[1][:, 0], [[-1, 0], [1, 0]], atol=1e-5)
+    seen = jnp.array([-1.0, 7]), jnp.array([0.0, 7])
+    np.testing.assert_allclose(ppo.min_max(seen, steps)[1][:, 0], [[0.5, 0], [1, 0]])
+
+
+@pytest.mark.parametrize("normalization", ["z_score", "min_max"])
+def test_global_normalisation_ignores_a_terms_units(normalization):
+    def final_actor(scale):
+        env = probes.Bandit(lambda action, key: {"gain": action[0], "cost": -scale * action[0] ** 2})
+        settings = {"total_steps": 512, "num_envs": 16, "rollout_steps": 8, "hidden_sizes": ()}
+        return ppo.make_train(ppo.Config(**settings, reward_normalization=normalization), env)(jax.random.key(0))[
+            0
+        ].actor
+
+    actors = jax.jit(jax.vmap(final_actor))(jnp.array([1.0, 1e3]))
+    np.testing.assert_allclose(flat(actors, 0), flat(actors, 1), atol=1e-4)
+
+
+def test_the_native_return_is_logged_whatever_the_weights():
+    settings = {"total_steps": 256, "num_envs": 4, "rollout_steps": 16, "hidden_sizes": ()}
+    _, metrics = train_each(ppo, probes.Counter(), [0.0, 9.0], lambda x: {**settings, "reward_weights": {"one": x}})
+    np.testing.assert_allclose(metrics["return"], 5, rtol=1e-6)
+    np.testing.assert_allclose(metrics["rewards/count"], 15, rtol=1e-6)
