@@ -106,11 +106,7 @@ def faulty():
     """Terms from which the reward weights can make each fault that the diagnosis knows."""
 
     def terms(action, key):
-        rare, huge = jax.random.uniform(key, (2,))
-        return {
-            "gain": action[0],
-            "traded": -0.5 * action[0],
-            "spiky": (rare < 0.004) * jnp.exp(6 * huge) * action[1],
-        }
+        rare = jax.random.uniform(key) < 0.003
+        return {"gain": action[0] - 1, "traded": -0.5 * action[0], "spiky": rare * 0.1}
 
     return Bandit(terms)

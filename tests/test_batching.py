@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from helpers import PROBES, play
 from probes import Counter, Privileged, ShortOrLong
 
@@ -93,3 +94,10 @@ def test_what_only_the_critic_sees_comes_last():
     observation = {"privileged_state": jnp.full(4, 9.0), "state": jnp.array([1.0, 2.0]), "goal": jnp.array(0.0)}
     np.testing.assert_array_equal(env.flatten(observation), [0, 1, 2, 9, 9, 9, 9])
     assert (env.actor_inputs, env.observation_size) == (3, 7)
+
+
+@pytest.mark.parametrize("limit", [3, 8], ids=["several truncations", "at most one"])
+def test_the_next_observations_value_is_found_without_a_second_pass(limit):
+    steps = play(Counter(limit=limit), 8, num_envs=16, stagger=True)
+    before, after = batch.before_and_after(lambda observation: 2 * observation, steps)
+    np.testing.assert_array_equal([before, after], [2 * steps.observation, 2 * steps.next_observation])

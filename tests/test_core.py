@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, flat
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -163,3 +163,17 @@ def test_imports_run_one_way():
                         if name.startswith("purejaxgdpo."):
                             allowed = layers[: rank + (layer != "algorithms")]  # No algorithm imports another.
                             assert name.split(".")[1] in allowed, f"{path} imports {name}"
+
+
+def test_the_networks_gradient_is_that_of_plain_matrix_products():
+    network, x = networks.Critic(2, (8,)), jax.random.normal(jax.random.key(0), (5, 60, 4))
+    params = jax.tree.map(lambda leaf: leaf + 0.3, network.init(jax.random.key(1), x))
+
+    def plain(params, x):
+        hidden, output = params["params"]["hidden_0"], params["params"]["output"]
+        return jnp.tanh(x @ hidden["kernel"] + hidden["bias"]) @ output["kernel"] + output["bias"]
+
+    ours, theirs = (
+        jax.jit(jax.grad(lambda *a, f=f: jnp.sum(f(*a) ** 2), (0, 1)))(params, x) for f in (network.apply, plain)
+    )
+    np.testing.assert_allclose(flat(ours), flat(theirs), rtol=1e-4, atol=1e-3)

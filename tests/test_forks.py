@@ -8,7 +8,11 @@ from helpers import SMALL, assert_same_run, cli, summary, sweep
 from purejaxgdpo.algorithms import a2c, gdpo, grpo, ppo, reinforce
 
 
-@pytest.mark.parametrize("algorithm", [ppo, gdpo, a2c, reinforce, grpo], ids=lambda module: module.PRESETS)
+@pytest.mark.parametrize(
+    "algorithm",
+    [gdpo, grpo, *(pytest.param(module, marks=pytest.mark.slow) for module in (ppo, a2c, reinforce))],
+    ids=lambda module: module.PRESETS,
+)
 def test_a_copy_with_a_new_field_sweeps_and_resumes(algorithm, tmp_path):
     source = inspect.getsource(algorithm).replace("class Config:\n", "class Config:\n    bonus: float = 0.0  # Mine.\n")
     source = source.replace('"learning_rate": learning_rate', '"learning_rate": learning_rate, "mine": config.bonus')

@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from helpers import SMALL, cli, small_toml
+from helpers import ROOT, SMALL, cli, small_toml
+from purejaxgdpo import envs
 
 from purejaxgdpo.cli import flags
 from purejaxgdpo.core.values import coerce, field_types
@@ -181,3 +182,15 @@ def test_help_needs_no_heavy_library_and_lists_an_algorithms_fields():
 def test_envs_lists_names_and_terms():
     lines = [" ".join(line.split()) for line in cli("envs").out.splitlines()]
     assert {"brax/hopper forward, healthy, control", "gymnax/Pendulum-v1 angle, speed, control"} <= set(lines)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/*.toml")), ids=lambda path: path.name)
+def test_the_shipped_experiments_are_valid(path):
+    assert plan.make(experiment.read(path)).runs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", envs.names("brax", "task", "gymnax"))
+def test_gdpos_presets_fit_their_tasks_and_have_two_groups_where_there_are_two_terms(name):
+    run = plan.make(experiment.Experiment(algorithm="gdpo", env=name)).runs[0]
+    assert len(run.config.groups) >= 2 or len(run.env.terms) == 1

@@ -10,6 +10,7 @@ from helpers import SMALL, assert_close_weights, cli, saved_arrays, small_toml, 
 from purejaxgdpo.algorithms import gdpo
 from purejaxgdpo.runner import checkpoints, flat_state, program, trained
 from purejaxgdpo.runner.folder import Folder
+from purejaxgdpo.runner.placement import place
 
 
 def test_the_run_folder(finished):
@@ -106,6 +107,16 @@ def test_a_static_grid_makes_a_program_each_and_names_stay_text(tmp_path):
     assert summary(folder)["compilations"] == 2
     assert metrics[f"groups/{name}/weight"].notna().tolist() == [False] * 12 + [True] * 12
     assert sorted(path.name for path in tmp_path.iterdir()) == ["e.toml", "résultats finaux"]
+
+
+def test_a_longer_run_needs_no_more_device_memory(finished):
+    stored = trained.stored_plan(Folder(finished))
+
+    def needed(total_steps):
+        run = stored.runs[0]._replace(config=stored.runs[0].config.replace(total_steps=total_steps))
+        return program.Trainer(stored.algorithm, run, program.state_template(stored.algorithm, run), place(3)).wait()
+
+    assert needed(2**31 + 256) == needed(1536) > 0
 
 
 def test_steps_are_counted_past_two_to_the_31(finished, tmp_path):

@@ -49,9 +49,9 @@ def test_the_point_robots_straight_path_arrives_and_collides():
         ([OPEN, "right", CLOSE, END], (1, 1, 1)),
         ([THINK, THINK, OPEN, "right", CLOSE, END], (1, 1, 0.5)),
         ([OPEN, "wrong", CLOSE, END], (0, 1, 1)),
-        (["wrong", "right", END], (1, 0, 1)),
-        ([CLOSE, OPEN, "right", CLOSE, END], (1, 0, 0.75)),
-        ([END], (0, 0, 1)),
+        (["wrong", "right", END], (1, 0.2, 1)),
+        ([CLOSE, OPEN, "right", CLOSE, END], (1, 0.8, 0.75)),
+        ([END], (0, 0.2, 1)),
         ([THINK] * 8, (0, 0, 0)),
     ],
 )

@@ -119,7 +119,7 @@ def estimate(config: Config, env: Env, state: State, steps: Transition) -> tuple
         normalized = moments.normalize_observation(observation, state.observations)
         return networks.denormalize(critic_network(config, env).apply(state.critic, normalized), state.returns)
 
-    values, next_values = value(steps.observation), value(steps.next_observation)
+    values, next_values = batch.before_and_after(value, steps)
 
     reward = rewards.weighted_sum(
         steps.rewards, rewards.term_weights(env.reward_weights, config.reward_weights)[:, None]

@@ -209,7 +209,7 @@ def estimate(
         normalized = moments.normalize_observation(observation, state.observations)
         return networks.denormalize(critic_network(config, env).apply(state.critic, normalized), state.returns)
 
-    values, next_values = value(steps.observation), value(steps.next_observation)
+    values, next_values = batch.before_and_after(value, steps)
 
     def gae(gae_lambda: Any) -> Array:
         flags = {"terminated": steps.terminated, "truncated": steps.truncated, "valid": steps.valid}
@@ -222,8 +222,11 @@ def estimate(
 
 def reestimate(state: State, which: Any = True) -> State:
     """Have the next batch replace the reward statistics of all groups, or of those marked in `which`."""
-    names = ("returns", "advantages", "strengths")
-    return state._replace(**{name: moments.forget(getattr(state, name), which) for name in names})
+    return state._replace(
+        returns=moments.forget(state.returns, which),
+        advantages=moments.forget(state.advantages, which),
+        strengths=moments.forget(state.strengths, which),
+    )
 
 
 def drifted(config: Config, state: State, now: Moments) -> Array:

@@ -162,7 +162,7 @@ def estimate(
         normalized = moments.normalize_observation(observation, state.observations)
         return networks.denormalize(critic_network(config, env).apply(state.critic, normalized), state.returns)
 
-    values, next_values = value(steps.observation), value(steps.next_observation)
+    values, next_values = batch.before_and_after(value, steps)
 
     def gae(gae_lambda: Any) -> Array:
         flags = {"terminated": steps.terminated, "truncated": steps.truncated, "valid": steps.valid}

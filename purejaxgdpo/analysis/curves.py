@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -14,7 +15,7 @@ from purejaxgdpo.analysis.results import Method
 from purejaxgdpo.analysis.statistics import FEWEST_SEEDS
 
 MOST_METHODS = 10  # As many as there are colours to tell apart.
-PLAIN_TEXT = {"text.parse_math": False}  # A $ in a name is a $.
+PLAIN_TEXT: Any = {"text.parse_math": False}  # A $ in a name is a $.
 
 
 def best(methods: Sequence[Method], most: int = MOST_METHODS) -> list[Method]:
@@ -73,7 +74,7 @@ def learning_curves(methods: Sequence[Method]) -> Figure:
         axis.set_title(metric.removeprefix("rewards/"), fontsize=10, fontweight="bold" if metric == "return" else None)
         for method in shown:
             draw(axis, method, metric, colors[method.label])
-        if not any(len(line.get_xydata()) for line in axis.lines):
+        if not any(np.size(line.get_xydata()) for line in axis.lines):
             axis.text(0.5, 0.5, "no episode has ended yet", ha="center", transform=axis.transAxes)
     legend(figure, colors)
     return figure
@@ -97,7 +98,7 @@ def group_diagnostics(method: Method) -> Figure:
         axis.set_title(title, fontsize=10)
         for group, color in colors.items():
             draw(axis, method, f"groups/{group}/{metric}", color)
-    if any(np.any(line.get_ydata() > 0) for line in axes[2].lines):
+    if any(np.any(np.asarray(line.get_ydata()) > 0) for line in axes[2].lines):
         axes[2].set_yscale("log")
     axes[-1].set_ylim(-1.05, 1.05)
     legend(figure, colors)

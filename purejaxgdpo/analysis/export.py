@@ -79,7 +79,8 @@ def _model(policy: TrainedPolicy) -> onnx.ModelProto:
 def _difference(policy: TrainedPolicy, model: onnx.ModelProto) -> float:
     """Between onnxruntime's actions and JAX's, on observations spread like those of training."""
     noise, moments = np.random.default_rng(0).normal(size=(256, policy.env.observation_size)), policy.state.observations
-    observations = jax.vmap(policy.env.unflatten)(noise if moments is None else moments.mean + moments.std * noise)
+    flat = jax.numpy.asarray(noise if moments is None else moments.mean + moments.std * noise)
+    observations = jax.vmap(policy.env.unflatten)(flat)
     parts = observations if isinstance(observations, Mapping) else {"observation": observations}
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     (actions,) = session.run(None, {name: np.asarray(parts[name], np.float32) for name in _input_shapes(policy)})

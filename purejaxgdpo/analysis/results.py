@@ -51,7 +51,7 @@ def load(paths: Sequence[Path]) -> list[Method]:
     records = [folder.read_record() for folder in folders]
     kinds = Counter((Path(record["algorithm"]).stem, record["env"]) for record in records)
     names = Counter(folder.path.name for folder in folders)
-    methods = []
+    methods: list[Method] = []
     for folder, record in zip(folders, records, strict=True):
         name = Path(record["algorithm"]).stem
         if kinds[name, record["env"]] > 1:
@@ -74,7 +74,9 @@ def _methods(folder: Folder, record: dict[str, Any], name: str) -> Iterator[Meth
             final = pd.DataFrame.from_dict(rows, orient="index", columns=columns, dtype=float)
         else:
             final = own.reindex(columns=columns).dropna().groupby("run").last()
-        label = " ".join([name, *(f"{key}={value}" for key, value in grid.items())])
+        label = " ".join(
+            [name, *(f"{key}={value}" for key, value in grid.items() if len(settings.grid.get(key, "")) != 1)]
+        )
         diverged = len(ids) - len(final) if results else 0
         config = {**settings.config, **grid}
         yield Method(name, label, record["env"], grid, config, program, ids, own, final, bool(results), diverged)

@@ -88,7 +88,7 @@ def _roll_out(env: Env, length: int, policy: TrainedPolicy | None) -> Any:
         if policy:
             return policy.act(memory, observation, key)
         space = env.action_space  # A head of zeros is a fresh policy: uniform, or a unit Gaussian.
-        return memory, space.to_env(space.sample(np.zeros(space.head_size, np.float32), space.noise(key)))
+        return memory, space.to_env(space.sample(jax.numpy.zeros(space.head_size), space.noise(key)))
 
     def one_step(carry: tuple[batch.Batch, Any], key: Array) -> tuple[Any, Transition]:
         action_key, env_key = jax.random.split(key)
@@ -104,14 +104,14 @@ def _roll_out(env: Env, length: int, policy: TrainedPolicy | None) -> Any:
     return jax.device_get(jax.jit(run)(jax.random.key(0)))
 
 
-def _advantages(steps: Any, rewards: np.ndarray) -> np.ndarray:
+def _advantages(steps: Any, rewards: Any) -> np.ndarray:
     """Each term's GAE under a linear critic, fitted in closed form (LSTD).
 
     Raw rewards would mislead: they move together with the state, and a policy learns only from the rest.
     """
     seen = steps.observation[steps.valid][:, :_MOST_FEATURES].astype(float)
 
-    def features(observation: np.ndarray) -> np.ndarray:
+    def features(observation: np.ndarray) -> Any:
         x = np.clip((observation[..., :_MOST_FEATURES] - seen.mean(axis=0)) / (seen.std(axis=0) + 1e-8), -5, 5)
         return np.concatenate([np.ones((*x.shape[:-1], 1)), x, (x**2 - 1) / 2], axis=-1)
 

@@ -113,7 +113,8 @@ def with_all_flags(leading: Sequence[str]) -> type:
         from purejaxgdpo.runner import algorithm_files
 
         parts["config"] = algorithm_files.load(leading[0]).module.Config
-    fields = [(name, tyro.conf.OmitArgPrefixes[cls], field(default_factory=cls)) for name, cls in parts.items()]
+    unprefixed: Any = tyro.conf.OmitArgPrefixes
+    fields = [(name, unprefixed[cls], field(default_factory=cls)) for name, cls in parts.items()]
     return dataclasses.make_dataclass("Train", fields, bases=(Train,))
 
 

@@ -27,9 +27,35 @@ def _orthogonal(gain: float) -> Callable[..., Array]:
     return initialize
 
 
+@jax.custom_vjp
+def _product(x: Array, kernel: Array) -> Array:
+    return x @ kernel
+
+
+def _product_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    """The usual gradient. On a CPU it is much faster if the narrower factor is transposed in a step of its own."""
+    x, kernel = saved
+    inputs, outputs = x.reshape(-1, x.shape[-1]), cotangent.reshape(-1, cotangent.shape[-1])
+
+    def on_cpu(a: Array, b: Array) -> Array:
+        return jax.lax.optimization_barrier(a.T) @ b if a.shape[1] <= b.shape[1] else on_cpu(b, a).T
+
+    return cotangent @ kernel.T, jax.lax.platform_dependent(inputs, outputs, cpu=on_cpu, default=lambda a, b: a.T @ b)
+
+
+_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_backward)
+
+
+def _dense(size: int, kernel_init: Callable[..., Array], name: str) -> nn.Dense:
+    def product(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+        return _product(x, kernel) if math.prod(x.shape[:-1]) >= 256 else x @ kernel  # A small batch gains nothing.
+
+    return nn.Dense(size, kernel_init=kernel_init, dot_general=product, name=name)
+
+
 def _hidden_layers(x: Array, sizes: tuple[int, ...], activation: Activation) -> Array:
     for index, size in enumerate(sizes):
-        x = getattr(nn, activation)(nn.Dense(size, kernel_init=_orthogonal(math.sqrt(2)), name=f"hidden_{index}")(x))
+        x = getattr(nn, activation)(_dense(size, _orthogonal(math.sqrt(2)), f"hidden_{index}")(x))
     return x
 
 
@@ -45,7 +71,7 @@ class Actor(nn.Module):
     @nn.compact
     def __call__(self, observation: Array) -> Array:
         features = _hidden_layers(observation[..., : self.inputs], self.hidden_sizes, self.activation)
-        output = nn.Dense(self.space.size, kernel_init=_orthogonal(0.01), name="output")(features)
+        output = _dense(self.space.size, _orthogonal(0.01), "output")(features)
         if not isinstance(self.space, Box):
             return output
         log_std = self.param("log_std", lambda _: jnp.full(self.space.size, jnp.log(self.initial_std), jnp.float32))
@@ -62,7 +88,7 @@ class Critic(nn.Module):
     @nn.compact
     def __call__(self, observation: Array) -> Array:
         features = _hidden_layers(observation, self.hidden_sizes, self.activation)
-        return nn.Dense(self.heads, kernel_init=nn.initializers.zeros, name="output")(features)
+        return _dense(self.heads, nn.initializers.zeros, "output")(features)
 
 
 def _scale(returns: Moments) -> Array:

@@ -32,6 +32,7 @@ Positive = Annotated[float, Range(0, above=True)]
 Weights = Mapping[str, NonNegative]
 Precision = Literal["highest", "high", "default"]
 
+_type_hints = functools.cache(get_type_hints)  # A grid asks for the same ones at each of its points.
 _FLOAT32_MAX = 3.4e38
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
@@ -72,9 +73,8 @@ def coerce(kind: Any, value: Any, key: str) -> Any:
     return value
 
 
-@functools.cache
-def field_types(cls: type) -> dict[str, Any]:
-    hints = get_type_hints(cls, include_extras=True)
+def field_types(cls: Any) -> dict[str, Any]:
+    hints = _type_hints(cls, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
 
@@ -93,12 +93,12 @@ def _number(kind: type, value: Any, key: str) -> int | float:
     if isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d+(,\d+)+([eE][-+]?\d+)?\s*", value):
         raise InputError(f"{key} = {value} has a comma. Write decimals with a point (0.5) and thousands as 1_000.")
     try:
-        number = float(value) if isinstance(value, str) else value
+        number: Any = float(value) if isinstance(value, str) else value
     except ValueError:
         number = None
-    if isinstance(number, bool) or not isinstance(number, numbers.Real):
+    if isinstance(value, bool) or not issubclass(type(number), numbers.Real):
         raise InputError(f"{key} must be a number, not {value!r}.")
-    if not abs(number) < _FLOAT32_MAX:
+    if not -_FLOAT32_MAX < number < _FLOAT32_MAX:
         raise InputError(f"{key} must be a finite number, not {value}.")
     if kind is int and number % 1:
         raise InputError(f"{key} must be a whole number, not {value}.")

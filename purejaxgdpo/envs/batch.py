@@ -13,7 +13,7 @@ from purejaxgdpo.envs import stepping
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.stepping import Episode, Transition
 
-__all__ = ["Batch", "collect", "start", "step"]
+__all__ = ["Batch", "before_and_after", "collect", "start", "step"]
 
 Record = TypeVar("Record")
 
@@ -70,6 +70,23 @@ def collect(
     carry = batch, batch.episode, jnp.zeros_like(batch.limit, bool)
     (batch, _, _), (records, transitions) = jax.lax.scan(one_step, carry, (noise, jax.random.split(key, len(noise))))
     return batch, records, transitions
+
+
+def before_and_after(value: Callable[[Array], Array], steps: Transition) -> tuple[Array, Array]:
+    """`value` of each step's observation and of its next one, [T, N, ...], in little more than one pass.
+
+    The next observation is that of the next step, except at the batch's end and where an episode was truncated.
+    After a termination or an invalid step nothing is bootstrapped, and the second result means nothing.
+    """
+    before = value(steps.observation)
+
+    def with_one_truncation() -> Array:
+        at_cut = jnp.take_along_axis(steps.next_observation, steps.truncated.argmax(axis=0)[None, :, None], axis=0)
+        cut, last = value(jnp.concatenate([at_cut, steps.next_observation[-1:]]))
+        return stepping.where(steps.truncated, cut[None], jnp.concatenate([before[1:], last[None]]))
+
+    several = _in_any_run(steps.truncated.sum(axis=0) > 1)
+    return before, jax.lax.cond(several, lambda: value(steps.next_observation), with_one_truncation)
 
 
 def _start_states(env: Env, keys: Array, numbers: Array) -> Episode:

@@ -1,5 +1,6 @@
 """Whole episodes, one per environment: for Monte Carlo methods, and for evaluation."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -63,7 +64,7 @@ def evaluate(env: Env, policy: Policy, key: Array, episodes: int = 64, greedy: b
 
 def _advance(env: Env, before: Episode, running: Array, action: Array, key: Array) -> tuple[Episode, Array, Transition]:
     """Step the episodes that are still running; the others keep their last state."""
-    after, transition = jax.vmap(lambda *args: stepping.advance(env, *args, env.max_steps))(
+    after, transition = jax.vmap(functools.partial(stepping.advance, env, limit=env.max_steps))(
         before, action, jax.random.split(key, len(running))
     )
     flags = {

@@ -69,7 +69,9 @@ class Env(abc.ABC):
     def unflatten(self, flat: Array) -> Observation:
         shapes, layout = jax.tree.flatten(self._split(self.observation_shapes))
         parts = jnp.split(flat, list(itertools.accumulate(math.prod(part.shape) for part in shapes))[:-1])
-        public, private = layout.unflatten(part.reshape(like.shape) for part, like in zip(parts, shapes, strict=True))
+        public, private = jax.tree.unflatten(
+            layout, [x.reshape(like.shape) for x, like in zip(parts, shapes, strict=True)]
+        )
         return {**public, **private} if private else public
 
     def _split(self, observation: Observation) -> tuple[Observation, Observation]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from purejaxgdpo.core import rewards
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.runner import flat_state, trained
+from purejaxgdpo.runner import checkpoints, flat_state, trained
 from purejaxgdpo.runner.flat_state import Arrays
 from purejaxgdpo.runner.folder import Folder
 from purejaxgdpo.runner.plan import Plan, Run
@@ -42,6 +42,14 @@ def read(plan: Plan) -> tuple[Arrays, dict[str, Any]]:
         for name, place in (("actor", "reference/0"), ("observations", "reference/1")):
             arrays |= {place + rest: array for rest, array in flat_state.under(state, name).items()}
     return arrays, heads
+
+
+def stored(folder: Folder) -> tuple[Arrays, dict[str, Any]]:
+    """What `read` gave when this folder was made."""
+    try:
+        return checkpoints.read(folder.borrowed) if folder.borrowed.exists() else ({}, {})
+    except ValueError as error:
+        raise InputError(f"{folder.borrowed} is damaged: {error}") from error
 
 
 def fitting(plan: Plan, run: Run, shapes: Arrays, arrays: Arrays, heads: dict[str, Any]) -> Arrays:

@@ -47,10 +47,12 @@ def _orbax() -> ocp.Checkpointer:
     )
 
 
-def _digest(arrays: Arrays, notes: Any) -> str:
-    digest = hashlib.sha256(json.dumps(notes, sort_keys=True).encode())
-    for name in sorted(arrays):
-        digest.update(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode() + arrays[name].tobytes())
+def _digest(path: Path, contents: dict[str, Any]) -> str:
+    """Of the files themselves, since Orbax would read a flipped bit without complaint."""
+    digest = hashlib.sha256(json.dumps(contents, sort_keys=True).encode())
+    for name in contents["files"]:
+        with (path / name).open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
 
 
@@ -68,7 +70,10 @@ def write(path: Path, arrays: Arrays, notes: Any = None) -> None:
         except ValueError as error:  # How TensorStore reports a failed write.
             raise OSError(str(error).partition(" [")[0]) from error
         shapes = {name: [str(x.dtype), x.shape] for name, x in arrays.items()}  # Orbax can't hold the empty ones.
-        write_json(partial / "contents.json", {"notes": notes, "arrays": shapes, "sha256": _digest(arrays, notes)})
+        (partial / "arrays" / "commit_success.txt").write_text("")  # Orbax puts our absolute path there.
+        files = sorted(file.relative_to(partial).as_posix() for file in partial.rglob("*") if file.is_file())
+        contents = {"notes": notes, "arrays": shapes, "files": files}
+        write_json(partial / "contents.json", {**contents, "sha256": _digest(partial, contents)})
         if path.exists():
             _remove(path)
         partial.rename(path)
@@ -78,13 +83,13 @@ def write(path: Path, arrays: Arrays, notes: Any = None) -> None:
 
 def read(path: Path) -> tuple[Arrays, Any]:
     contents = json.loads((path / "contents.json").read_text("utf-8"))
+    if contents.pop("sha256") != _digest(path, contents):
+        raise ValueError("its checksum is wrong")
     stored = _orbax().restore((path / "arrays").absolute())
     arrays = {
         name: np.zeros(shape, dtype) if 0 in shape else np.asarray(stored[_stored_name(name)])
         for name, (dtype, shape) in contents["arrays"].items()
     }
-    if _digest(arrays, contents["notes"]) != contents["sha256"]:
-        raise ValueError("its checksum is wrong")
     return arrays, contents["notes"]
 
 
@@ -116,9 +121,7 @@ def latest(folder: Folder, tidy: bool = False) -> Iterator[tuple[Wave, Arrays]]:
         for path in reversed(_numbered(home, "update")):
             try:
                 state, notes = read(path)
-            except MemoryError:
-                raise
-            except Exception as error:  # Damage shows as almost any error, from JSON, Orbax or TensorStore.
+            except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
                 cause = (str(error).splitlines() or [type(error).__name__])[0][:100]
                 notice = f"The checkpoint {path} is damaged ({cause}). Falling back to the one before, if there is one."
                 warnings.warn(notice, stacklevel=2)

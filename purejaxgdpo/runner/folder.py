@@ -103,6 +103,15 @@ class Folder:
             hint = f", or continue it with `purejaxgdpo resume {self.path}`" if self.record.exists() else ""
             raise InputError(f"{self.path} already exists, and is never overwritten. Choose another --out{hint}.")
 
+    def discard(self, keep_folder: bool) -> None:
+        """Undo `create`, and touch nothing else."""
+        shutil.rmtree(self.borrowed, ignore_errors=True)
+        for file in (self.record, self.experiment, self.algorithm, self.environment, self.path / ".lock"):
+            file.unlink(missing_ok=True)
+        if not keep_folder:
+            with contextlib.suppress(OSError):
+                self.path.rmdir()
+
     def lock(self) -> filelock.BaseFileLock:
         """The system releases it when the process ends, however that happens."""
         lock = filelock.FileLock(self.path / ".lock", thread_local=False)

@@ -118,7 +118,7 @@ class Trainer:
         specs = dict.fromkeys(self.shapes, BY_RUN)
         if self.placement.split > 1:
             over_devices = jax.vmap(self._init_one, None, axis_name=devices.AXIS, axis_size=self.placement.split)
-            for name, part in jax.eval_shape(lambda: over_devices((self.run.config, 0))).items():
+            for name, part in jax.eval_shape(lambda: over_devices((self.run.config, jnp.uint32(0)))).items():
                 sizes = zip(self.shapes[name].shape, part.shape[1:], strict=True)
                 specs[name] = PartitionSpec(RUNS, *(None if whole == own else devices.AXIS for whole, own in sizes))
         return specs

@@ -40,6 +40,7 @@ def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
     hosts.on_writer(folder.refuse_if_used)
     plan = plans.make(wanted)
     borrowed = hosts.on_writer(lambda: borrowing.read(plan))
+    existed = folder.path.exists()
     sweep = Sweep(plan, folder, borrowed, strict_split=True)
     with contextlib.ExitStack() as cleanup:
 
@@ -51,7 +52,7 @@ def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
             return sweep.run([])
         except InputError:
             if hosts.is_writer() and not folder.metrics.exists():  # Nothing ran, so the name is free for another try.
-                shutil.rmtree(folder.path)
+                folder.discard(keep_folder=existed)
             raise
 
 
@@ -68,7 +69,7 @@ def resume(folder: Folder) -> dict[str, Any]:
         if record["versions"]["jax"] != jax.__version__:
             notice = f"This run began on JAX {record['versions']['jax']}, so it will not match an unbroken one exactly."
             warnings.warn(notice, stacklevel=2)
-        borrowed = hosts.on_writer(lambda: checkpoints.read(folder.borrowed) if folder.borrowed.exists() else ({}, {}))
+        borrowed = hosts.on_writer(lambda: borrowing.stored(folder))
         return Sweep(trained.stored_plan(folder), folder, borrowed, strict_split=False).run(waves)
 
 

@@ -82,7 +82,7 @@ def evaluate(folder: Folder, episodes: int | None = None, greedy: bool = False) 
         raise _no_checkpoint(folder, "of any run")
     stored = stored_plan(folder)
     evaluators: dict[int, program.Evaluator] = {}
-    results = []
+    results: list[dict[str, Any]] = []
     for wave, state in itertools.chain([first], waves):
         runs = [stored.runs[index] for index in wave.runs]
         if runs[0].program not in evaluators or evaluators[runs[0].program].placement.width < len(runs):
@@ -91,9 +91,7 @@ def evaluate(folder: Folder, episodes: int | None = None, greedy: bool = False) 
             where = placement.place(len(runs))
             evaluators[runs[0].program] = program.Evaluator(stored.algorithm, runs[0], template, where, count, greedy)
         evaluations = evaluators[runs[0].program](runs, state)
-        results += [
-            result(run, wave.update, *more) for run, *more in zip(runs, wave.diverged_at, evaluations, strict=True)
-        ]
+        results += map(result, runs, itertools.repeat(wave.update), wave.diverged_at, evaluations)
     return sorted(results, key=lambda entry: entry["id"])
 
 

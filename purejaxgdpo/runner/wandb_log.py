@@ -69,7 +69,8 @@ class WandbLog:
         os.environ.setdefault("WANDB_SILENT", "true")
         import wandb
 
-        self.wandb, self.mode = wandb, wandb.setup().settings.mode
+        self.wandb = wandb
+        self.mode: Any = wandb.setup().settings.mode
         if self.mode == "online" and not wandb.login(prompt=False, verify=False):
             self.mode = "offline"
             notice = (

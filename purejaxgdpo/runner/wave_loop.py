@@ -177,5 +177,5 @@ class WaveLoop:
         self._write()
         hosts.say(f"Evaluating on {self.settings.eval_episodes} episodes...")
         outcomes = zip(self.runs, self.wave.diverged_at, self._evaluate(state), strict=True)
-        self.wave.results = [trained.result(run, self.wave.update, *outcome) for run, *outcome in outcomes]
+        self.wave.results = [trained.result(run, self.wave.update, end, scores) for run, end, scores in outcomes]
         self._save(state)

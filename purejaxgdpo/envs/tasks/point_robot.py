@@ -34,7 +34,7 @@ class PointRobot(Env):
     def reset(self, key: Array) -> tuple[State, Array]:
         jitter = jax.random.uniform(key, (2 + len(HAZARDS), 2), minval=-1.0, maxval=1.0)
         start, goal = jnp.array([(-1.1, 0.0), (1.1, 0.0)]) + jnp.array([0.1, 0.4]) * jitter[:2]
-        state = State(start, jnp.zeros(2), jnp.zeros(2), goal, HAZARDS + 0.1 * jitter[2:])
+        state = State(start, jnp.zeros(2), jnp.zeros(2), goal, 0.1 * jitter[2:] + HAZARDS)
         return state, _observe(state)
 
     def step(self, key: Array, state: State, action: Array) -> Step:

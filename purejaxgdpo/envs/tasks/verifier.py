@@ -27,7 +27,11 @@ class State(NamedTuple):
 
 
 class Verifier(Env):
-    """correct: the reply's last digit is the answer. format: the reply is well formed. length: 1 down to 0."""
+    """Each verifier pays from 0 to 1.
+
+    correct: the reply's last digit is the answer. format: a fifth for each part that is in place, counted back from
+    the end. length: less for each token past the shortest good reply.
+    """
 
     def __init__(self, base: int = 4, digits: int = 3) -> None:
         self.base = coerce(Count, base, "env_options.base")
@@ -52,11 +56,14 @@ class Verifier(Env):
         positions = jnp.arange(self.longest)
         last_digit = state.reply[jnp.argmax(jnp.where(state.reply >= FIRST_DIGIT, positions, -1))] - FIRST_DIGIT
         thoughts = state.length - SHORTEST
-        tail = jnp.minimum(jax.lax.dynamic_slice(state.reply, (thoughts,), (SHORTEST,)), FIRST_DIGIT)
-        well_formed = (thoughts >= 0) & jnp.all(tail == jnp.array([OPEN, FIRST_DIGIT, CLOSE, END]))
+        tail = jax.lax.dynamic_slice(
+            jnp.pad(state.reply, (SHORTEST, 0), constant_values=EMPTY), (state.length,), (SHORTEST,)
+        )
+        in_place = jnp.minimum(tail[::-1], FIRST_DIGIT) == jnp.array([END, CLOSE, FIRST_DIGIT, OPEN])
+        only_thoughts_before = jnp.all((positions >= thoughts) | (state.reply == THINK))
         return {
             "correct": last_digit == state.prompt.max(),
-            "format": well_formed & jnp.all((positions >= thoughts) | (state.reply == THINK)),
+            "format": jnp.cumprod(jnp.append(in_place, only_thoughts_before)).mean(),
             "length": 1 - jnp.maximum(thoughts, 0) / (self.longest - SHORTEST),
         }
 
