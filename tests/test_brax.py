@@ -7,7 +7,7 @@ from helpers import play
 from purejaxgdpo import InputError, envs
 from purejaxgdpo.envs import brax_tasks
 
-QUICK = [("inverted_double_pendulum", "spring"), ("hopper", "spring")]
+QUICK = [("inverted_double_pendulum", "spring"), ("swimmer", "generalized")]
 CASES = [
     pytest.param(task, backend, marks=() if (task, backend) in QUICK else pytest.mark.slow)
     for task in brax_tasks.TERMS

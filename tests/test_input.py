@@ -5,8 +5,8 @@ import sys
 
 import pytest
 from helpers import ROOT, SMALL, cli, small_toml
-from purejaxgdpo import envs
 
+from purejaxgdpo import envs
 from purejaxgdpo.cli import flags
 from purejaxgdpo.core.values import coerce, field_types
 from purejaxgdpo.runner import algorithm_files, experiment, plan, presets, program

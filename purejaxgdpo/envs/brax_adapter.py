@@ -2,11 +2,13 @@
 
 import contextlib
 import io
+import types
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import mujoco
 from jax import Array
 
@@ -18,9 +20,15 @@ from purejaxgdpo.envs.protocol import Env, Observation, Step
 
 with contextlib.redirect_stdout(io.StringIO()):  # MJX prints a line about each optional backend that it lacks.
     import brax.envs
+    import brax.fluid
     from brax.envs.wrappers import training
 
 DEFAULT_LIMIT = 1000
+
+# Brax's fluid forces, which swimmer needs, call clip by a keyword that JAX has removed. Only that module sees this.
+brax.fluid.jp = types.SimpleNamespace(
+    **vars(jnp) | {"clip": lambda x, a_min=None, **rest: jnp.clip(x, **{"min": a_min} | rest)}
+)
 
 
 class BraxEnv(Env):

@@ -94,6 +94,8 @@ def _explain(error: Exception, text: str) -> str:
     place = re.search(r"at line (\d+)", str(error))
     line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
     hints = {
+        "\u00a0": "It holds a no-break space, as text pasted from a page does. Retype the spaces.",
+        "```": "Delete the Markdown fences around the text.",
         r"\d,\d": "Write decimals with a point, not a comma: 0.5.",
         "[\u201c\u201d\u2018\u2019]": 'Use straight quotes: "text".',
         r"\\": "Write paths with / between folders.",
