@@ -29,9 +29,9 @@ def test_go1s_terms_sum_to_its_reward_and_the_residual_is_the_clips_remainder():
         key = jax.random.split(key)[0]
         state = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state)
         result = step(key, state, size * env.action_space.random(key))
-        state, residual = result.state, result.rewards.pop("residual")
-        total = sum(result.rewards.values())
-        assert total + residual == pytest.approx(state.reward, abs=1e-7)
+        state, residual = result.state, float(result.rewards.pop("residual"))
+        total = float(sum(result.rewards.values()))
+        assert total + residual == pytest.approx(float(state.reward), abs=1e-7)
         assert residual == pytest.approx(max(0, -total), abs=1e-7)
         clipped.append(residual > 0)
     assert any(clipped) and not all(clipped)
