@@ -39,7 +39,7 @@ class Bandit(Env):
         self.reward_weights = dict.fromkeys(terms(jnp.zeros(2), jax.random.key(0)), 1.0)
 
     def reset(self, key):
-        return (), jax.random.normal(key, (3,))
+        return jnp.zeros(0), jax.random.normal(key, (3,))  # An empty array, as in MJX's states.
 
     def step(self, key, state, action):
         reward_key, end_key, observation_key = jax.random.split(key, 3)

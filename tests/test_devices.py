@@ -1,10 +1,11 @@
+import json
 import os
 import shutil
 import signal
 import socket
 
 import pandas as pd
-from helpers import SMALL, assert_close_weights, cli, outcome, saved_arrays, spawn, summary, wait_for
+from helpers import PROBES, SMALL, assert_close_weights, cli, outcome, saved_arrays, spawn, summary, wait_for
 
 SPLIT = [*SMALL, "--devices-per-run", "2", "--checkpoint-seconds", "0"]
 
@@ -15,6 +16,11 @@ def on_two_hosts(*words):
         coordinator = f"127.0.0.1:{server.getsockname()[1]}"
     env = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
     return [spawn(*words, "--coordinator", coordinator, "--processes", 2, "--process-id", i, env=env) for i in (0, 1)]
+
+
+def test_a_state_with_empty_arrays_is_split_saved_and_loaded(tmp_path):
+    assert cli(*SPLIT, "--env", f"{PROBES}:flaky", "--out", tmp_path).code == 0
+    assert json.loads(cli("evaluate", tmp_path, "--json").out)["runs"] == summary(tmp_path)["runs"]
 
 
 def test_split_runs_on_one_host_on_two_and_resumed_whole(tmp_path):

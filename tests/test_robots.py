@@ -77,11 +77,14 @@ def test_each_factor_changes_the_physics_and_factors_of_one_do_not(backend):
         return run(randomization.varied(source, drawn))
 
     def run(env):
-        return jax.lax.scan(lambda s, _: (env.step(s, jnp.full(3, 0.3)), None), env.reset(key), length=30)[0].obs
+        return jax.lax.scan(lambda s, _: (env.step(s, jnp.array([0.3, -0.8, 0.8])), None), env.reset(key), length=30)[
+            0
+        ].obs
 
     key = jax.random.PRNGKey(0)
     plain, *changed = jax.jit(jax.vmap(final))(jnp.array([[1, 1, 1], [2, 1, 1], [1, 0.01, 1], [1, 1, 2.0]]))
-    assert all(np.abs(other - plain).max() > 0.05 for other in changed)
+    differences = [np.abs(other - plain).max() for other in changed]
+    assert min(differences) > 0.05, differences
     if backend == "positional":  # Where the masses are rewritten.
         np.testing.assert_allclose(plain, jax.jit(lambda: run(source))(), atol=0.02)
 

@@ -60,7 +60,7 @@ def _lagging(run: pd.DataFrame, method: Method) -> Hits:
 
 def _swinging(run: pd.DataFrame, method: Method) -> Hits:
     jumps = _by_group(run, method, "advantage_std_jump").fillna(0)
-    return _lasting(jumps.rolling(max(5, len(jumps) // 10), center=True).mean() > np.log(3), 0.5)
+    return _lasting(jumps.rolling(max(5, len(jumps) // 10), center=True).mean() > np.log(2), 0.3)
 
 
 def _climbing(run: pd.DataFrame, method: Method) -> Hits:
@@ -71,6 +71,7 @@ def _traded(run: pd.DataFrame, method: Method) -> Hits:
     returns = run.reindex(columns=method.returns).dropna()
     if (stretch := len(returns) // 10) == 0:
         return
+    returns = returns.iloc[stretch:]  # The first episodes to end are the shortest, and so no fair baseline.
     change = returns.tail(stretch).mean() - returns.head(stretch).mean()
     for term, weight in method.program["terms"].items():
         curve = returns[f"rewards/{term}"]

@@ -104,7 +104,7 @@ def _binned(folder: Folder, record: dict[str, Any]) -> pd.DataFrame:
         ends = (np.minimum(np.ceil(piece["update"] / stretch) * stretch, updates) * steps).astype(np.int64)
         values = piece.drop(columns=["run", "seed", "env_steps"])
         # How much a group's normalised deviation jumps from one update to the next, which a mean would hide.
-        deviations = np.log(values.filter(regex="(?s)^groups/.*/advantage_std$").where(lambda x: x > 0))
+        deviations = np.log(values.filter(regex="(?s)^groups/.*/advantage_std$").clip(lower=0.05))
         values = values.join(deviations.groupby(runs).diff().abs().add_suffix("_jump"))
         weight = values.notna().astype(float)
         if "episodes" in values:

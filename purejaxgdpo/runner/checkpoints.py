@@ -66,10 +66,10 @@ def write(path: Path, arrays: Arrays, notes: Any = None) -> None:
     try:
         partial.mkdir(parents=True)
         try:
-            _orbax().save(partial / "arrays", {_stored_name(name): x for name, x in arrays.items() if x.size})
+            _orbax().save(partial / "arrays", {_stored_name(name): x for name, x in arrays.items()})
         except ValueError as error:  # How TensorStore reports a failed write.
             raise OSError(str(error).partition(" [")[0]) from error
-        shapes = {name: [str(x.dtype), x.shape] for name, x in arrays.items()}  # Orbax can't hold the empty ones.
+        shapes = {name: [str(x.dtype), x.shape] for name, x in arrays.items()}
         (partial / "arrays" / "commit_success.txt").write_text("")  # Orbax puts our absolute path there.
         files = sorted(file.relative_to(partial).as_posix() for file in partial.rglob("*") if file.is_file())
         contents = {"notes": notes, "arrays": shapes, "files": files}
@@ -86,10 +86,7 @@ def read(path: Path) -> tuple[Arrays, Any]:
     if contents.pop("sha256") != _digest(path, contents):
         raise ValueError("its checksum is wrong")
     stored = _orbax().restore((path / "arrays").absolute())
-    arrays = {
-        name: np.zeros(shape, dtype) if 0 in shape else np.asarray(stored[_stored_name(name)])
-        for name, (dtype, shape) in contents["arrays"].items()
-    }
+    arrays = {name: np.asarray(stored[_stored_name(name)]) for name in contents["arrays"]}
     return arrays, contents["notes"]
 
 

@@ -17,14 +17,21 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
+def shapes(state: Any) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.asarray(x).dtype), state)
+
+
 def flatten(state: Any) -> Arrays:
+    """Without empty arrays, of which MJX has many: Orbax can't hold them, and XLA drops their sharding."""
     leaves = {_name(path): jnp.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(state)}
-    return {name: jax.random.key_data(x) if _is_key(x) else jnp.asarray(x, x.dtype) for name, x in leaves.items()}
+    return {
+        name: jax.random.key_data(x) if _is_key(x) else jnp.asarray(x, x.dtype) for name, x in leaves.items() if x.size
+    }
 
 
 def unflatten(template: Any, arrays: Mapping[str, Any]) -> Any:
     def restore(path: Any, like: Any) -> Any:
-        array = arrays[_name(path)]
+        array = arrays[_name(path)] if like.size else jnp.zeros(like.shape, like.dtype)
         return jax.random.wrap_key_data(array, dtype=like.dtype) if _is_key(like) else array
 
     return jax.tree.map_with_path(restore, template)

@@ -111,7 +111,9 @@ class Trainer:
         config, seed = inputs
         with _tracing(self.algorithm, config, "init"):
             key = contract.init_key(jax.random.key(seed))
-            return flat_state.flatten(self.algorithm.module.init(config, self.run.env, key))
+            state = self.algorithm.module.init(config, self.run.env, key)
+        self.template = flat_state.shapes(state)  # Now of one device's part.
+        return flat_state.flatten(state)
 
     def _specs(self) -> dict[str, PartitionSpec]:
         """An array is split along the axis that shrinks when the run is. The others are the same on each device."""
