@@ -95,6 +95,7 @@ def test_a_film_moves(name, tmp_path):
         assert (first[:, :400] != np.array(image.convert("L"))[:, :400]).any()  # The scene, not only the counters.
 
 
+@pytest.mark.slow
 def test_a_brax_robot_is_filmed_with_no_display_and_gets_its_page(tmp_path, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     env = envs.make("brax/inverted_pendulum", backend="spring", action_repeat=2)

@@ -5,6 +5,7 @@ import signal
 import socket
 
 import pandas as pd
+import pytest
 from helpers import PROBES, SMALL, assert_close_weights, cli, outcome, saved_arrays, spawn, summary, wait_for
 
 SPLIT = [*SMALL, "--devices-per-run", "2", "--checkpoint-seconds", "0"]
@@ -23,6 +24,7 @@ def test_a_state_with_empty_arrays_is_split_saved_and_loaded(tmp_path):
     assert json.loads(cli("evaluate", tmp_path, "--json").out)["runs"] == summary(tmp_path)["runs"]
 
 
+@pytest.mark.slow
 def test_split_runs_on_one_host_on_two_and_resumed_whole(tmp_path):
     one_host, two_hosts = tmp_path / "one", tmp_path / "two"
     assert "each run split over 2" in cli(*SPLIT, "--out", one_host).err

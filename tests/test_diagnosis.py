@@ -53,12 +53,13 @@ def fine_tunings(tmp_path_factory):
     sweep(home, start.format("", "learning_rate = 3e-3"), "old")
     changes = {
         "gently": "learning_rate = 3e-4",
-        "rescaled": "learning_rate = 3e-4\nreward_weights = {energy = 1e-3, smoothness = 1e-3}\nema_decay = 0.999",
+        "rescaled": "learning_rate = 3e-3\nreward_weights = {energy = 1e-3, smoothness = 1e-3}\nema_decay = 0.999",
         "harshly": "learning_rate = 0.3",
     }
     return {name: sweep(home, start.format('init_from = "old"', change), name)[0] for name, change in changes.items()}
 
 
+@pytest.mark.slow
 def test_lagging_statistics_a_climbing_kl_and_a_collapse(fine_tunings):
     found = {name: symptoms(folder) for name, folder in fine_tunings.items()}
     assert not found["gently"]

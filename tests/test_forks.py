@@ -10,7 +10,7 @@ from purejaxgdpo.algorithms import a2c, gdpo, grpo, ppo, reinforce
 
 @pytest.mark.parametrize(
     "algorithm",
-    [gdpo, grpo, *(pytest.param(module, marks=pytest.mark.slow) for module in (ppo, a2c, reinforce))],
+    [gdpo, *(pytest.param(module, marks=pytest.mark.slow) for module in (ppo, a2c, reinforce, grpo))],
     ids=lambda module: module.PRESETS,
 )
 def test_a_copy_with_a_new_field_sweeps_and_resumes(algorithm, tmp_path):

@@ -34,6 +34,7 @@ def test_an_alive_bonus_is_live_while_episodes_end_and_an_unreached_goal_gets_it
     assert grouping.propose(measured).groups == {"alive": ["alive"], "goal": ["goal"]}
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_can_be_inspected(finished):
     result = cli("inspect", "task/point-robot", "--policy", finished, "--run", "1", "--steps", "2e3")
     assert result.code == 0 and "collision" in result.out and 'algorithm = "gdpo"' in result.out

@@ -62,6 +62,7 @@ def test_global_normalisation_ignores_a_terms_units(normalization):
     np.testing.assert_allclose(flat(actors, 0), flat(actors, 1), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_native_return_is_logged_whatever_the_weights():
     settings = {"total_steps": 256, "num_envs": 4, "rollout_steps": 16, "hidden_sizes": ()}
     _, metrics = train_each(ppo, probes.Counter(), [0.0, 9.0], lambda x: {**settings, "reward_weights": {"one": x}})

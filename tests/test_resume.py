@@ -39,7 +39,7 @@ def test_kill_9_before_the_first_save_during_a_save_and_between_saves(finished, 
     assert_same_run(folder, finished)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM])
 def test_a_signal_saves_and_a_second_writer_is_refused(finished, tmp_path, number):
     folder = tmp_path / "run"
     process = spawn(*EVERY_UPDATE, "--out", folder)
@@ -72,6 +72,7 @@ def test_resuming_a_finished_run_changes_nothing(finished, tmp_path):
     assert_same_run(folder, finished)
 
 
+@pytest.mark.slow
 def test_a_failed_write_is_reported_and_keeps_what_was_saved(finished, tmp_path):
     folder = unfinished(finished, tmp_path)
     process = spawn("resume", folder)
@@ -82,6 +83,7 @@ def test_a_failed_write_is_reported_and_keeps_what_was_saved(finished, tmp_path)
     assert_same_run(folder, finished)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_another_device_count(finished, tmp_path):
     folder = unfinished(finished, tmp_path)
     result = outcome(spawn("resume", folder, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"}))

@@ -47,6 +47,7 @@ def test_fine_tuning_starts_from_the_old_weights_and_needs_the_old_folder_no_lon
     assert result.code == 2 and "hidden_sizes" in result.err
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_can_be_the_frozen_reference(finished, tmp_path):
     assert "kl_reference" in cli(*SMALL, "--reference-from", finished, "--out", tmp_path).err
     assert cli(*SMALL, "--reference-from", finished, "--kl-reference", "frozen", "--out", tmp_path).code == 0

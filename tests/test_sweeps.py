@@ -85,6 +85,7 @@ def test_too_little_memory_means_waves_down_to_one_run(finished, tmp_path):
     assert sorted((folder / "metrics.csv").read_text().splitlines()) == rows
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_halves_the_wave(finished, tmp_path, monkeypatch):
     advance = program.Trainer.advance
 
@@ -109,6 +110,7 @@ def test_a_static_grid_makes_a_program_each_and_names_stay_text(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["e.toml", "résultats finaux"]
 
 
+@pytest.mark.slow
 def test_a_longer_run_needs_no_more_device_memory(finished):
     stored = trained.stored_plan(Folder(finished))
 

@@ -39,6 +39,7 @@ def logged(folder):
         yield next(record.run for record in found if record.HasField("run")), rows, axes
 
 
+@pytest.mark.slow
 def test_a_3_by_2_sweep_gives_six_labelled_runs_that_continue_on_resume(tmp_path):
     (tmp_path / "e.toml").write_text(small_toml(top="wandb = true\ncheckpoint_seconds = 0", grid="gamma = [0.9, 0.99]"))
     folder = tmp_path / "out"

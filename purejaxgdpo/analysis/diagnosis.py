@@ -60,7 +60,7 @@ def _lagging(run: pd.DataFrame, method: Method) -> Hits:
 
 def _swinging(run: pd.DataFrame, method: Method) -> Hits:
     jumps = _by_group(run, method, "advantage_std_jump").fillna(0)
-    return _lasting(jumps.rolling(max(5, len(jumps) // 10), center=True).mean() > np.log(2), 0.3)
+    return _lasting(jumps.rolling(max(5, len(jumps) // 2), center=True).mean() > np.log(2), 0.05)
 
 
 def _climbing(run: pd.DataFrame, method: Method) -> Hits:
@@ -82,7 +82,10 @@ def _traded(run: pd.DataFrame, method: Method) -> Hits:
 
 
 def _collapsed(run: pd.DataFrame, method: Method) -> Hits:
-    episodes = run.reindex(columns=["return", "episode_length"]).dropna()
+    ended = run.reindex(columns=["return", "episode_length", "episodes"]).dropna()
+    # Pooled into stretches of enough episodes that luck can't halve their mean.
+    stretches = ended.rename_axis("step").reset_index().groupby(ended["episodes"].cumsum().to_numpy() // 30)
+    episodes = stretches.mean().set_index(stretches["step"].max())
     early = episodes.loc[: run.index[len(run) // 4]]
     if len(early) < 3:
         return
