@@ -1,6 +1,7 @@
 """Choosing the command, and turning failures into messages and exit codes."""
 
 import dataclasses
+import gc
 import logging
 import os
 import sys
@@ -64,7 +65,9 @@ def _dispatch(words: list[str]) -> int | None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Imports and tracing make millions of objects that stay; don't keep searching them.
     code = run(sys.argv[1:])
+    gc.freeze()  # Nor on the way out.
     if code:  # Don't wait for a compilation or a logger that is still running in the background.
         logging.shutdown()
         sys.stdout.flush()
