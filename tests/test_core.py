@@ -144,6 +144,11 @@ def test_groups_take_globs_and_the_first_takes_the_residual():
         rewards.partition(terms, {"all": ["hand_*"]})
 
 
+def test_a_hyphen_in_a_glob_is_a_range_inside_brackets_and_an_underscore_outside():
+    groups = rewards.partition(("leg_0", "leg_1", "leg_2", "leg_3"), {"a": ["Leg-[0-2]"], "b": ["leg-3"]})
+    assert groups.membership[:, 0].tolist() == [True, True, True, False]
+
+
 def test_floats_are_traced_and_all_else_is_static():
     def structure(**settings):
         return jax.tree.structure(gdpo.Config(groups={"a": ["x"]}, **settings))

@@ -184,9 +184,10 @@ def test_envs_lists_names_and_terms():
     assert {"brax/hopper forward, healthy, control", "gymnax/Pendulum-v1 angle, speed, control"} <= set(lines)
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/*.toml")), ids=lambda path: path.name)
-def test_the_shipped_experiments_are_valid(path):
-    assert plan.make(experiment.read(path)).runs
+@pytest.mark.parametrize("pattern", ["*.toml", pytest.param("*/**/*.toml", marks=pytest.mark.slow)])
+def test_the_shipped_experiments_are_valid(pattern):
+    runs = [len(plan.make(experiment.read(path)).runs) for path in (ROOT / "experiments").glob(pattern)]
+    assert min(runs) > 0
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """From names to arrays: the weights of reward terms, and their partition into reward groups."""
 
 import fnmatch
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -73,6 +74,5 @@ def partition(terms: Sequence[str], groups: Mapping[str, Sequence[str]]) -> Rewa
 def _expand(pattern: str, terms: Sequence[str]) -> list[str]:
     if pattern in terms:
         return [pattern]
-    return [term for term in terms if fnmatch.fnmatchcase(plain(term), plain(pattern))] or [
-        match(pattern, terms, "reward term")
-    ]
+    glob = re.sub(r"-(?![^[]*])", "_", pattern.strip().casefold())  # As `plain`, but [0-3] stays a range.
+    return [term for term in terms if fnmatch.fnmatchcase(plain(term), glob)] or [match(pattern, terms, "reward term")]
