@@ -51,8 +51,8 @@ def test_continuous_actions_are_learned(tmp_path, algorithm):
 def test_a_constraint_is_held_where_the_free_run_breaks_it(tmp_path):
     experiment = ROOT / "experiments" / "constraint.toml"
     assert cli("sweep", experiment, "--out", tmp_path).code == 0
-    collisions = {rate: [] for rate in (0, 0.1)}
+    collisions = {rate: [] for rate in (0, 0.05)}
     for run in summary(tmp_path)["runs"]:
         collisions[run["grid"]["dual_rate"]].append(run["rewards"]["collision"])
     assert np.mean(collisions[0]) < -4
-    assert np.mean(collisions[0.1]) == pytest.approx(-2, rel=0.1)
+    assert np.mean(collisions[0.05]) == pytest.approx(-2, rel=0.1)
