@@ -64,7 +64,14 @@ def _dispatch(words: list[str]) -> int | None:
     return parsed.run(others) if takes_settings else parsed.run()
 
 
+def _report_unraisable(event: Any) -> None:
+    """After a checkpoint fails, TensorStore's other writes end in a closed loop. The failure itself is reported."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
+
+
 def main() -> None:
+    sys.unraisablehook = _report_unraisable
     gc.set_threshold(100_000)  # Imports and tracing make millions of objects that stay; don't keep searching them.
     code = run(sys.argv[1:])
     gc.freeze()  # Nor on the way out.
