@@ -1,0 +1,87 @@
+"""The docs' result tables. Each is written between the lines <!-- NAME --> and <!-- end --> of its page."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+
+import measured
+import pandas as pd
+from measured import ROBOT_TERMS
+
+DOCS = measured.HERE.parent / "docs"
+# The start of each experiment file's name, its task, and PPO's published return.
+PUBLISHED = {
+    "cartpole": ("CartPole-v1", "500"),
+    "pendulum": ("Pendulum-v1", "−130"),
+    "mountain-car": ("MountainCarContinuous-v0", "92"),
+    "breakout": ("Breakout-MinAtar", "28; about 40"),
+    "hopper": ("hopper, positional", "about 1,650 at 50M steps"),
+    "hopper-generalized": ("hopper, generalized", "2,522"),
+}
+
+
+def cell(values: pd.Series) -> str:
+    """The mean and its interval, to the interval's second digit. With too few seeds for one, each seed."""
+    half = measured.half_interval(values)
+    if math.isnan(half):
+        return ", ".join(f"{value:,.1f}" for value in values).replace("-", "−")
+    digits = min(3, max(0, 1 - math.floor(math.log10(half)))) if half > 1e-9 else 0
+    return f"{values.mean():z,.{digits}f} ± {half:,.{digits}f}".replace("-", "−")
+
+
+def by_method(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    labels = (
+        table["method"] + " " + table.get("setting", pd.Series("", table.index)).str.partition("=")[2]
+    ).str.strip()
+    cells = table.groupby(labels.rename("Method"), sort=False)[list(columns)].agg(cell)
+    return cells.rename(columns=lambda name: name.removeprefix("drop/"))
+
+
+def reproduction() -> pd.DataFrame:
+    returns = measured.runs("reproduction").groupby("experiment")["return"].agg(cell)
+    rows = {}
+    for name, (task, published) in PUBLISHED.items():
+        planned = [way for way in ("ppo", "gdpo") if (measured.HERE / "reproduction" / f"{name}-{way}.toml").exists()]
+        rows[task] = {"Published PPO": published} | {f"`{a}`": returns.get(f"{name}-{a}", "not run") for a in planned}
+    return pd.DataFrame.from_dict(rows, orient="index").fillna("").rename_axis("Task")
+
+
+def ablations() -> pd.DataFrame:
+    table = measured.study("point-robot", "ablations")
+    return table[table["experiment"].isin(["gdpo", *measured.runs("study/ablations")["experiment"]])]
+
+
+def scale() -> pd.DataFrame:
+    cells = measured.unscaled().groupby(["method", "scale"], sort=False)["return"].agg(cell).unstack(sort=False)
+    return cells.rename(columns=lambda factor: f"× {factor:g}").rename_axis("Method")
+
+
+def trade_offs() -> pd.DataFrame:
+    tasks = {"Point robot": "trade-offs", "Deep Sea Treasure": "deep-sea-treasure"}
+    columns = {task: by_method(measured.hypervolumes(folder), ["hypervolume"]) for task, folder in tasks.items()}
+    return pd.concat(columns, axis=1).droplevel(1, axis=1)
+
+
+TABLES: dict[str, Callable[[], pd.DataFrame]] = {
+    "reproduction": reproduction,
+    "point-robot": lambda: by_method(measured.study("point-robot"), ["return", *ROBOT_TERMS]),
+    "ablations": lambda: by_method(ablations(), ["return", *ROBOT_TERMS]),
+    "drops": lambda: by_method(measured.study("point-robot", "ablations"), [f"drop/{term}" for term in ROBOT_TERMS]),
+    "scale": scale,
+    "trade-offs": trade_offs,
+    "verifier": lambda: by_method(measured.study("verifier"), ["return", "correct", "format", "length"]),
+}
+
+
+def filled(page: str) -> str:
+    def table(found: re.Match[str]) -> str:
+        rows = TABLES[found[1]]().reset_index()
+        lines = [rows.columns, ["---"] * rows.shape[1], *rows.to_numpy()]
+        return "\n".join([f"<!-- {found[1]} -->", *(f"| {' | '.join(line)} |" for line in lines), "<!-- end -->"])
+
+    return re.sub(r"<!-- ([\w-]+) -->\n.*?<!-- end -->", table, page, flags=re.DOTALL)
+
+
+def rewrite() -> None:
+    for path in DOCS.glob("*.md"):
+        path.write_text(filled(path.read_text("utf-8")), "utf-8", newline="\n")

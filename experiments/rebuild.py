@@ -1,0 +1,106 @@
+"""Train experiment files, keep their results in results.csv beside them, and rewrite the docs' tables and figures.
+
+Stop it at any time: the same command goes on where it stopped.
+"""
+
+import hashlib
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import figures
+import pages
+import pandas as pd
+import tyro
+
+from purejaxgdpo.analysis import results
+from purejaxgdpo.runner import experiment, trained
+from purejaxgdpo.runner.folder import Folder
+
+STRETCHES = 20
+# A sampled policy's mean can lie between two points of this front, which would put its hypervolume above the best.
+GREEDY = "task/deep-sea-treasure"
+
+
+@dataclass
+class Arguments:
+    paths: tyro.conf.Positional[tuple[Path, ...]] = ()  # Experiment files, or folders of them. None: only the docs.
+    runs: Path = Path("runs/experiments")  # Where the run folders go. Delete it to train anew.
+
+
+def train(file: Path, runs: Path) -> Folder:
+    """An edited file gets a new run folder."""
+    digest = hashlib.sha256(file.read_bytes()).hexdigest()[:8]
+    folder = Folder(runs / f"{file.parent.name}-{file.stem}-{digest}")
+    if not folder.summary.exists():
+        words = ["resume", folder.path] if folder.record.exists() else ["sweep", file, "--out", folder.path]
+        if code := subprocess.run([sys.executable, "-m", "purejaxgdpo", *words]).returncode:
+            sys.exit(code)
+    return folder
+
+
+def largest_drops(curves: pd.DataFrame) -> pd.Series:
+    """Each column's largest fall from an earlier peak, between twentieths of the run.
+
+    The first two are left out: the first episodes to end are the shortest, and so have the smallest costs.
+    """
+    stretch = (curves.index * STRETCHES - 1) // curves.index.max()
+    means = curves.groupby(stretch).mean().loc[2:]
+    return (means.cummax() - means).max()
+
+
+def run_table(folder: Folder) -> pd.DataFrame:
+    """A row for each run. A diverged run has no figures."""
+    rows, runs = [], folder.read_record()["runs"]
+    for method in results.load([folder.path]):
+        for run in method.runs:
+            row = {"setting": " ".join(f"{key}={value}" for key, value in method.grid.items())}
+            row["seed"] = runs[run]["seed"]
+            if run in method.final.index:
+                drops = largest_drops(method.curves.loc[run].reindex(columns=method.returns))
+                row |= method.final.loc[run].to_dict() | drops.add_prefix("drop/").to_dict()
+            rows.append(row)
+    table = pd.DataFrame(rows).rename(columns=lambda name: name.replace("rewards/", ""))
+    if folder.read_record()["env"] == GREEDY:
+        greedy = [{"return": run["return"], **run["rewards"]} for run in trained.evaluate(folder, 1, greedy=True)]
+        return table[["setting", "seed"]].join(pd.DataFrame(greedy))
+    return table
+
+
+def setup_table(folder: Folder) -> pd.DataFrame:
+    record, summary = folder.read_record(), json.loads(folder.summary.read_text("utf-8"))
+    row = {"env": Path(record["env"]).name if ":" in record["env"] else record["env"]}
+    row["backend"] = experiment.read(folder.experiment).env_options.get("backend", "")
+    row |= {"env_steps": max(run["env_steps"] for run in summary["runs"]), "compilations": summary["compilations"]}
+    return pd.DataFrame([row | {"seconds": round(summary["train_seconds"])} | record["hardware"] | record["versions"]])
+
+
+def store(table: pd.DataFrame, name: str, path: Path) -> None:
+    """Replace one experiment's rows, and keep the others'."""
+    others = [pd.read_csv(path).query("experiment != @name")] if path.exists() else []
+    table = pd.concat([*others, table.assign(experiment=name)]).set_index("experiment").sort_index(kind="stable")
+    floats = table.select_dtypes("float").columns
+    table[floats] = table[floats].map(lambda x: f"{x:.5g}", na_action="ignore")
+    table.to_csv(path, lineterminator="\n")
+
+
+def record(file: Path, runs: Path) -> None:
+    folder = train(file, runs)
+    store(run_table(folder), file.stem, file.with_name("results.csv"))
+    store(setup_table(folder), file.stem, file.with_name("setup.csv"))
+
+
+def main(arguments: Arguments) -> None:
+    if missing := [str(path) for path in arguments.paths if not path.exists()]:
+        sys.exit(f"No such file or folder: {', '.join(missing)}.")
+    for path in arguments.paths:
+        for file in sorted(path.rglob("*.toml")) if path.is_dir() else [path]:
+            record(file, arguments.runs)
+    pages.rewrite()
+    figures.redraw()
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Arguments, description=__doc__))
