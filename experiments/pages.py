@@ -30,11 +30,19 @@ def cell(values: pd.Series) -> str:
 
 
 def by_method(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
-    labels = (
-        table["method"] + " " + table.get("setting", pd.Series("", table.index)).str.partition("=")[2]
-    ).str.strip()
-    cells = table.groupby(labels.rename("Method"), sort=False)[list(columns)].agg(cell)
+    cells = table.groupby("method", sort=False)[list(columns)].agg(cell).rename_axis("Method")
     return cells.rename(columns=lambda name: name.removeprefix("drop/"))
+
+
+def robot_runs(*folders: str) -> pd.DataFrame:
+    """An ablation with a grid is a method for each of its values."""
+    table = measured.study(*folders)
+    return table.assign(method=(table["method"] + " " + table["setting"].str.partition("=")[2]).str.strip())
+
+
+def robot_terms(table: pd.DataFrame) -> pd.DataFrame:
+    stalled = (table["completion"] < 9).groupby(table["method"]).sum().astype(str)
+    return by_method(table, ["return", *ROBOT_TERMS]).assign(stalled=stalled)
 
 
 def reproduction() -> pd.DataFrame:
@@ -47,8 +55,8 @@ def reproduction() -> pd.DataFrame:
 
 
 def ablations() -> pd.DataFrame:
-    table = measured.study("point-robot", "ablations")
-    return table[table["experiment"].isin(["gdpo", *measured.runs("study/ablations")["experiment"]])]
+    table = robot_runs("point-robot", "ablations")
+    return robot_terms(table[table["experiment"].isin(["gdpo", *measured.runs("study/ablations")["experiment"]])])
 
 
 def scale() -> pd.DataFrame:
@@ -64,9 +72,9 @@ def trade_offs() -> pd.DataFrame:
 
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "reproduction": reproduction,
-    "point-robot": lambda: by_method(measured.study("point-robot"), ["return", *ROBOT_TERMS]),
-    "ablations": lambda: by_method(ablations(), ["return", *ROBOT_TERMS]),
-    "drops": lambda: by_method(measured.study("point-robot", "ablations"), [f"drop/{term}" for term in ROBOT_TERMS]),
+    "point-robot": lambda: robot_terms(robot_runs("point-robot")),
+    "ablations": ablations,
+    "drops": lambda: by_method(robot_runs("point-robot", "ablations"), [f"drop/{term}" for term in ROBOT_TERMS]),
     "scale": scale,
     "trade-offs": trade_offs,
     "verifier": lambda: by_method(measured.study("verifier"), ["return", "correct", "format", "length"]),
