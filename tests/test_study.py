@@ -1,0 +1,50 @@
+"""The scripts in experiments/ that turn runs into the docs' tables."""
+
+import importlib
+
+import pandas as pd
+import pytest
+from helpers import ROOT, small_toml, summary
+
+from purejaxgdpo.runner import experiment, plan
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments")
+    return importlib.import_module
+
+
+@pytest.mark.parametrize("name", ["study.md", "results.md"])
+def test_the_docs_show_the_committed_results(script, name):
+    page = (ROOT / "docs" / name).read_text("utf-8")
+    assert "<!-- end -->" in page and script("pages").filled(page) == page
+
+
+@pytest.mark.slow
+def test_the_committed_results_hold_every_run_of_their_experiments():
+    tables = list((ROOT / "experiments").rglob("results.csv"))
+    assert tables
+    for table in tables:
+        for name, rows in pd.read_csv(table).groupby("experiment"):
+            runs = plan.make(experiment.read(table.with_name(f"{name}.toml"))).runs
+            assert rows["seed"].tolist() == [run.seed for run in runs]
+
+
+def test_a_cell_by_hand(script):
+    assert script("pages").cell(pd.Series([-1.0, -2.0, -3.0])) == "−2.0 ± 2.5"  # t = 4.30, over √3.
+    assert "nan" in script("pages").cell(pd.Series([1.0, 2.0, 3.0, None]))  # A diverged run is never left out.
+
+
+def test_the_largest_drop_is_from_an_earlier_peak_after_the_first_tenth(script):
+    curve = [100, 100, 0, 5, 4, 2, 9, 8] + [9] * 12
+    assert script("rebuild").largest_drops(pd.DataFrame({"term": curve}, range(10, 210, 10)))["term"] == 3
+
+
+def test_rebuilding_records_each_run_once(script, tmp_path):
+    (tmp_path / "tiny.toml").write_text(small_toml(), "utf-8")
+    for _ in range(2):
+        script("rebuild").record(tmp_path / "tiny.toml", tmp_path / "runs")
+    (folder,) = (tmp_path / "runs").iterdir()
+    expected = [run["rewards"]["energy"] for run in summary(folder)["runs"]]
+    assert pd.read_csv(tmp_path / "results.csv")["energy"].tolist() == pytest.approx(expected, rel=1e-4)
