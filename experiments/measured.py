@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from scipy import stats
 
 from purejaxgdpo.analysis import statistics
 
@@ -47,9 +45,7 @@ def study(*folders: str) -> pd.DataFrame:
 
 def half_interval(values: pd.Series) -> float:
     """Half the width of the mean's 95% Student interval. A diverged run makes it NaN, so that it can't go unseen."""
-    if len(values) < statistics.FEWEST_SEEDS:
-        return np.nan
-    return float(stats.t.ppf(0.975, len(values) - 1) * values.sem(skipna=False))
+    return float(statistics.half_interval(values.sem(skipna=False), len(values)))
 
 
 def unscaled() -> pd.DataFrame:

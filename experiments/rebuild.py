@@ -53,17 +53,17 @@ def largest_drops(curves: pd.DataFrame) -> pd.Series:
 
 def run_table(folder: Folder) -> pd.DataFrame:
     """A row for each run. A diverged run has no figures."""
-    rows, runs = [], folder.read_record()["runs"]
+    rows, record = [], folder.read_record()
     for method in results.load([folder.path]):
         for run in method.runs:
             row = {"setting": " ".join(f"{key}={value}" for key, value in method.grid.items())}
-            row["seed"] = runs[run]["seed"]
+            row["seed"] = record["runs"][run]["seed"]
             if run in method.final.index:
                 drops = largest_drops(method.curves.loc[run].reindex(columns=method.returns))
                 row |= method.final.loc[run].to_dict() | drops.add_prefix("drop/").to_dict()
             rows.append(row)
     table = pd.DataFrame(rows).rename(columns=lambda name: name.replace("rewards/", ""))
-    if folder.read_record()["env"] == GREEDY:
+    if record["env"] == GREEDY:
         greedy = [{"return": run["return"], **run["rewards"]} for run in trained.evaluate(folder, 1, greedy=True)]
         return table[["setting", "seed"]].join(pd.DataFrame(greedy))
     return table

@@ -9,10 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
-from scipy import special
 
 from purejaxgdpo.analysis.results import Method
-from purejaxgdpo.analysis.statistics import FEWEST_SEEDS
+from purejaxgdpo.analysis.statistics import FEWEST_SEEDS, half_interval
 
 MOST_METHODS = 10  # As many as there are colours to tell apart.
 PLAIN_TEXT: Any = {"text.parse_math": False}  # A $ in a name is a $.
@@ -46,7 +45,7 @@ def draw(axis: Axes, method: Method, metric: str, color: str) -> None:
     over_seeds = method.curves[metric].dropna().groupby("env_steps").agg(["mean", "sem", "count"])
     steps, mean, count = over_seeds.index, over_seeds["mean"], over_seeds["count"]
     axis.plot(steps, mean, color=color, linewidth=1.4, marker="." if len(steps) < 10 else "")
-    half = (special.stdtrit(count - 1, 0.975) * over_seeds["sem"]).where(count >= FEWEST_SEEDS)
+    half = half_interval(over_seeds["sem"], count)
     axis.fill_between(steps, mean - half, mean + half, color=color, alpha=0.18, linewidth=0)
 
 

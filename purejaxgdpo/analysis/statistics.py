@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import moocore
 import numpy as np
-from scipy import stats
+from numpy.typing import ArrayLike
+from scipy import special, stats
 
 FEWEST_SEEDS = 3  # For an interval.
 
@@ -27,6 +28,12 @@ def _estimate(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> Est
 
 def interquartile_mean(scores: np.ndarray) -> Estimate:
     return _estimate(lambda x, axis: stats.trim_mean(x, 0.25, axis=axis), scores)
+
+
+def half_interval(standard_error: ArrayLike, seeds: ArrayLike) -> np.ndarray:
+    """Half the width of a mean's 95% Student interval, and NaN where there are too few seeds for one."""
+    counts = np.asarray(seeds)
+    return np.where(counts >= FEWEST_SEEDS, special.stdtrit(counts - 1, 0.975) * standard_error, np.nan)
 
 
 def probability_of_improvement(scores: np.ndarray, others: np.ndarray) -> Estimate:
