@@ -78,6 +78,7 @@ class Config:
     bounds: Mapping[str, float] = field(default_factory=dict)  # Constrained: least episode returns. Others keep λ_g.
     dual_rate: NonNegative = 0.05  # Constrained: step size of λ_g.
     silence_updates: Count = 20  # A group falls silent after this many updates without a signal.
+    mute_silent_groups: bool = True  # False lets their critic error act, which explores where no goal has been found.
     drift_ratio: Positive | None = 3.0  # Re-estimate when a batch's deviation is off by this factor. None: never.
     reestimate: bool = False  # When starting from another run's weights, drop its reward statistics.
     projection: Fraction = 1.0  # How much of the conflict to take out. 0 is GDPO.
@@ -201,7 +202,7 @@ def listen(config: Config, state: State, reward: Array, steps: Transition) -> St
 
 def speaking(config: Config, state: State) -> Array:
     """False for a silent group. Its advantage is only critic error, which normalising would turn into loud noise."""
-    return state.quiet_updates < config.silence_updates
+    return (state.quiet_updates < config.silence_updates) | (not config.mute_silent_groups)
 
 
 # Advantages

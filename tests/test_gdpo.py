@@ -144,6 +144,12 @@ def test_silent_groups_add_no_gradient_and_an_alive_bonus_speaks_while_episodes_
     assert (metrics["actor_grad_norm"][3].max() < 1e-6) != ends
 
 
+def test_an_unmuted_constant_reward_moves_the_actor():
+    env = probes.Bandit(lambda action, key: {"alive": 0.3}, ends=False)
+    _, metrics = train_each(gdpo, env, [1.0], lambda w: {**SMALL, "mute_silent_groups": False, "kl_coef": w})
+    assert not metrics["groups/alive/silent"].any() and metrics["actor_grad_norm"].max() > 1e-3
+
+
 def test_the_warm_up_sets_every_statistic_and_moves_no_weight():
     env = probes.Counter(limit=1000, falls_at=4)
     config = gdpo.Config(**SMALL, gamma=0.5, gae_lambda=0.0, warmup_steps=512, reward_weights={"count": 1.0})
