@@ -8,6 +8,8 @@ import measured
 import pandas as pd
 from measured import ROBOT_TERMS
 
+from purejaxgdpo.envs.tasks import velocity
+
 DOCS = measured.HERE.parent / "docs"
 # The start of each experiment file's name, its task, and PPO's published return.
 PUBLISHED = {
@@ -54,6 +56,18 @@ def reproduction() -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").fillna("").rename_axis("Task")
 
 
+def presets() -> pd.DataFrame:
+    runs = measured.runs("presets").merge(pd.read_csv(measured.HERE / "presets" / "setup.csv"), on="experiment")
+    runs["algorithm"] = runs["experiment"].str.rpartition("-")[2]
+    rows = {}
+    for env, task in runs.groupby("env"):
+        gdpo, ppo = (task[task["algorithm"] == name] for name in ("gdpo", "ppo"))
+        row = {"Steps": f"{round(gdpo['env_steps'].max() / 1e4) * 10:,}k", "Seeds": str(len(gdpo))}
+        row |= {"First episodes": f"{gdpo['first'].mean():,.0f}".replace("-", "−"), "`gdpo`": cell(gdpo["return"])}
+        rows[str(env).partition("/")[2]] = row | {"`ppo`": cell(ppo["return"])}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task")
+
+
 def ablations() -> pd.DataFrame:
     table = robot_runs("point-robot", "ablations")
     return robot_terms(table[table["experiment"].isin(["gdpo", *measured.runs("study/ablations")["experiment"]])])
@@ -67,11 +81,14 @@ def scale() -> pd.DataFrame:
 def trade_offs() -> pd.DataFrame:
     tasks = {"Point robot": "trade-offs", "Deep Sea Treasure": "deep-sea-treasure"}
     columns = {task: by_method(measured.hypervolumes(folder), ["hypervolume"]) for task, folder in tasks.items()}
-    return pd.concat(columns, axis=1).droplevel(1, axis=1)
+    return pd.concat(columns, axis=1).droplevel(1, axis=1).fillna("")
 
 
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "reproduction": reproduction,
+    "presets": presets,
+    "hopper-velocity": lambda: by_method(measured.study("hopper-velocity"), ["return", *velocity.TERMS]),
+    "walker2d-velocity": lambda: by_method(measured.study("walker2d-velocity"), ["return", *velocity.TERMS]),
     "point-robot": lambda: robot_terms(robot_runs("point-robot")),
     "ablations": ablations,
     "drops": lambda: by_method(robot_runs("point-robot", "ablations"), [f"drop/{term}" for term in ROBOT_TERMS]),

@@ -16,7 +16,7 @@ import pandas as pd
 import tyro
 
 from purejaxgdpo.analysis import results
-from purejaxgdpo.runner import experiment, trained
+from purejaxgdpo.runner import experiment, plan, trained
 from purejaxgdpo.runner.folder import Folder
 
 STRETCHES = 20
@@ -27,12 +27,13 @@ GREEDY = "task/deep-sea-treasure"
 @dataclass
 class Arguments:
     paths: tyro.conf.Positional[tuple[Path, ...]] = ()  # Experiment files, or folders of them. None: only the docs.
-    runs: Path = Path("runs/experiments")  # Where the run folders go. Delete it to train anew.
+    runs: Path = Path("runs/experiments")  # Where the run folders go. Delete it after a change to the code.
 
 
 def train(file: Path, runs: Path) -> Folder:
-    """An edited file gets a new run folder."""
-    digest = hashlib.sha256(file.read_bytes()).hexdigest()[:8]
+    """Other settings get a new run folder, be they the file's own, a preset's or a default."""
+    resolved = experiment.dumps(plan.make(experiment.read(file)).experiment)
+    digest = hashlib.sha256(resolved.encode()).hexdigest()[:8]
     folder = Folder(runs / f"{file.parent.name}-{file.stem}-{digest}")
     if not folder.summary.exists():
         words = ["resume", folder.path] if folder.record.exists() else ["sweep", file, "--out", folder.path]
@@ -69,9 +70,15 @@ def run_table(folder: Folder) -> pd.DataFrame:
     return table
 
 
+def first_returns(folder: Folder) -> pd.Series:
+    """Each run's return over the first hundredth of its training in which a whole episode ended."""
+    curves = pd.concat(method.curves["return"] for method in results.load([folder.path]))
+    return curves.groupby("run").first()
+
+
 def setup_table(folder: Folder) -> pd.DataFrame:
     record, summary = folder.read_record(), json.loads(folder.summary.read_text("utf-8"))
-    row = {"env": Path(record["env"]).name if ":" in record["env"] else record["env"]}
+    row = {"env": results.load([folder.path])[0].task}
     row["backend"] = experiment.read(folder.experiment).env_options.get("backend", "")
     row |= {"env_steps": max(run["env_steps"] for run in summary["runs"]), "compilations": summary["compilations"]}
     return pd.DataFrame([row | {"seconds": round(summary["train_seconds"])} | record["hardware"] | record["versions"]])
@@ -88,7 +95,10 @@ def store(table: pd.DataFrame, name: str, path: Path) -> None:
 
 def record(file: Path, runs: Path) -> None:
     folder = train(file, runs)
-    store(run_table(folder), file.stem, file.with_name("results.csv"))
+    table = run_table(folder)
+    if file.parent.name == "presets":
+        table["first"] = first_returns(folder)
+    store(table, file.stem, file.with_name("results.csv"))
     store(setup_table(folder), file.stem, file.with_name("setup.csv"))
 
 

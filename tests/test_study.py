@@ -48,3 +48,24 @@ def test_rebuilding_records_each_run_once(script, tmp_path):
     (folder,) = (tmp_path / "runs").iterdir()
     expected = [run["rewards"]["energy"] for run in summary(folder)["runs"]]
     assert pd.read_csv(tmp_path / "results.csv")["energy"].tolist() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_the_first_return_is_each_runs_earliest(script, tmp_path):
+    file = tmp_path / "presets" / "tiny.toml"
+    file.parent.mkdir()
+    file.write_text(small_toml(), "utf-8")
+    script("rebuild").record(file, tmp_path / "runs")
+    (folder,) = (tmp_path / "runs").iterdir()
+    episodes = pd.read_csv(folder / "metrics.csv").dropna(subset="return").sort_values(["run", "update"])
+    expected = episodes.drop_duplicates("run")["return"].tolist()
+    assert pd.read_csv(file.with_name("results.csv"))["first"].tolist() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_other_settings_are_trained_again_and_another_comment_is_not(script, tmp_path):
+    file, folders = tmp_path / "tiny.toml", []
+    for text in (small_toml(), small_toml(top="# A note."), small_toml(config="learning_rate = 0.002")):
+        file.write_text(text, "utf-8")
+        folders.append(script("rebuild").train(file, tmp_path / "runs").path)
+    assert folders[0] == folders[1] != folders[2]
