@@ -14,6 +14,7 @@ LABELS = {
     "gdpo": "GDPO",
     "gdpo-per-term": "GDPO, a group per term",
     "gdpo-shared": "GDPO, shared scale",
+    "gdpo-batch": "GDPO, EMA decay 0",
     "gdpo-steady": "GDPO, no re-estimation",
     "pcgrad": "GDPO with PCGrad",
     "grpo": "`grpo`",
