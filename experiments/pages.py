@@ -64,7 +64,8 @@ def presets() -> pd.DataFrame:
         gdpo, ppo = (task[task["algorithm"] == name] for name in ("gdpo", "ppo"))
         row = {"Steps": f"{round(gdpo['env_steps'].max() / 1e4) * 10:,}k", "Seeds": str(len(gdpo))}
         row |= {"First episodes": f"{gdpo['first'].mean():,.0f}".replace("-", "−"), "`gdpo`": cell(gdpo["return"])}
-        rows[str(env).partition("/")[2]] = row | {"`ppo`": cell(ppo["return"])}
+        share = f"{gdpo['return'].mean() / ppo['return'].mean():.0%}" if ppo["return"].mean() > 0 else ""
+        rows[str(env).partition("/")[2]] = row | {"`ppo`": cell(ppo["return"]), "`gdpo` ÷ `ppo`": share}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task")
 
 
