@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, SMALL, cli, small_toml
+from helpers import ROOT, SMALL, cli, small_toml, spawn
 
 from purejaxgdpo import envs
 from purejaxgdpo.cli import flags
@@ -182,6 +182,13 @@ def test_help_needs_no_heavy_library_and_lists_an_algorithms_fields():
 def test_envs_lists_names_and_terms():
     lines = [" ".join(line.split()) for line in cli("envs").out.splitlines()]
     assert {"brax/hopper forward, healthy, control", "gymnax/Pendulum-v1 angle, speed, control"} <= set(lines)
+
+
+@pytest.mark.slow
+def test_a_reader_that_stops_early_is_no_error():
+    process = spawn("envs")
+    process.stdout.close()
+    assert process.stderr.read() == "" and process.wait() == 141
 
 
 @pytest.mark.parametrize("pattern", ["*.toml", pytest.param("*/**/*.toml", marks=pytest.mark.slow)])

@@ -1,5 +1,6 @@
 """Choosing the command, and turning failures into messages and exit codes."""
 
+import contextlib
 import dataclasses
 import gc
 import logging
@@ -33,7 +34,11 @@ def run(words: Sequence[str]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"Notice: {message}", file=sys.stderr)
-            return _dispatch(list(words)) or 0
+            code = _dispatch(list(words)) or 0
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:  # A reader such as `head` has seen enough.
+        return 141
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
@@ -77,6 +82,7 @@ def main() -> None:
     gc.freeze()  # Nor on the way out.
     if code:  # Don't wait for a compilation or a logger that is still running in the background.
         logging.shutdown()
-        sys.stdout.flush()
-        sys.stderr.flush()
+        with contextlib.suppress(BrokenPipeError):
+            sys.stderr.flush()
+            sys.stdout.flush()
         os._exit(code)
