@@ -35,7 +35,7 @@ CORNERS = {
 
 
 def runs(folder: str) -> pd.DataFrame:
-    return pd.read_csv(HERE / folder / "results.csv").fillna({"setting": ""})
+    return pd.read_csv(HERE / folder / "results.csv", dtype={"setting": str}).fillna({"setting": ""})
 
 
 def study(*folders: str) -> pd.DataFrame:
