@@ -1,50 +1,47 @@
-"""The study's figures, from its committed result tables."""
+"""The study's figures, from its committed results."""
 
 import measured
+import numpy as np
 from matplotlib.figure import Figure
+from study import design, tables
 
-from purejaxgdpo import envs
-from purejaxgdpo.analysis import curves
+from purejaxgdpo.analysis import curves, statistics
 
 IMAGES = measured.HERE.parent / "docs" / "images"
-COLORS = {measured.LABELS[name]: f"C{index}" for index, name in enumerate(["ppo", "ppo-normalised", "gdpo"])}
 
 
-def scale() -> Figure:
-    table, terms = measured.unscaled(), ["return", *measured.ROBOT_TERMS]
-    figure, axes = curves.panels(len(terms), "The point robot with its collision cost scaled (mean, 95% interval)")
-    for axis, term in zip(axes, terms, strict=True):
-        axis.set(title=term, xscale="log", xlabel="scale of the collision cost")
-        for method, color in COLORS.items():
-            by_scale = table[table["method"] == method].groupby("scale")[term]
-            mean, half = by_scale.mean(), by_scale.agg(measured.half_interval)
-            axis.plot(mean, ".-", color=color)
-            axis.fill_between(mean.index, mean - half, mean + half, color=color, alpha=0.18, linewidth=0)
-    curves.legend(figure, COLORS)
+def returns() -> Figure:
+    robots = tables.finished()
+    figure, axes = curves.panels(
+        len(robots), "Native return: each seed, and the interquartile mean with its 95% interval"
+    )
+    for axis, robot in zip(axes, robots, strict=True):
+        colors = {}
+        for place, (title, runs) in enumerate(tables.methods(robot).items()):
+            color = colors[title.strip("`")] = ("C0", "C9", "C1", "C8", "C2")[place]
+            value, low, high = statistics.interquartile_mean(runs["return"].dropna().to_numpy())
+            axis.plot(np.full(len(runs), place - 0.15), runs["return"], ".", color=color, alpha=0.5)
+            axis.errorbar(place + 0.15, value, [[value - low], [high - value]], fmt="s", color=color)
+        axis.set(title=robot, xticks=[])
+    curves.legend(figure, colors)
     return figure
 
 
-def trade_offs() -> Figure:
-    figure, axes = curves.panels(3, "Weight sweeps")
-    robot = measured.study("trade-offs").groupby(["method", "setting"])[measured.ROBOT_TERMS].mean()
-    sea = measured.study("deep-sea-treasure").set_index("method")
-    means = "Point robot: means over seeds"
-    shown = [
-        (robot, "collision", "completion", means),
-        (robot, "energy", "completion", means),
-        (sea[sea["time"] >= -25], "time", "treasure", "Deep Sea Treasure: runs; + is optimal"),
-    ]
-    for axis, (points, across, up, title) in zip(axes, shown, strict=True):
-        axis.set(xlabel=across, ylabel=up)
-        axis.set_title(title, fontsize=10)
-        for size, (method, color) in zip([11, 8, 4], COLORS.items(), strict=True):
-            axis.plot(points.loc[method, across], points.loc[method, up], "o", color=color, ms=size, fillstyle="none")
-    treasure, time = envs.make("task/deep-sea-treasure").pareto_front.T
-    axes[-1].plot(time, treasure, "k+", markersize=5)
-    curves.legend(figure, COLORS)
+def rescaled() -> Figure:
+    figure, axes = curves.panels(
+        len(design.RESCALED), "Tracking error under each rescaling. Below the dashes, the task is done"
+    )
+    colors = dict(zip(tables.RESCALED, ("C0", "C2", "C4"), strict=True))
+    for axis, robot in zip(axes, design.RESCALED, strict=True):
+        axis.axhline(tables.standing_error(robot) / 2, color="black", linestyle="--", linewidth=0.8)
+        for method, color in colors.items():
+            errors = np.sort(measured.runs("study", f"rescaled-{robot}-{method}")[tables.ERROR])
+            axis.plot(np.arange(len(errors)) + 1, errors, ".-", color=color)
+        axis.set(title=robot, xlabel="rescalings, from best to worst", ylabel="m/s", ylim=(0, None))
+    curves.legend(figure, {tables.RESCALED[method].replace("`", ""): color for method, color in colors.items()})
     return figure
 
 
 def redraw() -> None:
-    scale().savefig(IMAGES / "scale.png")
-    trade_offs().savefig(IMAGES / "trade-offs.png")
+    returns().savefig(IMAGES / "study.png")
+    rescaled().savefig(IMAGES / "rescalings.png")

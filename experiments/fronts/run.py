@@ -22,7 +22,7 @@ from purejaxgdpo.runner.folder import Folder
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
-import rebuild  # noqa: E402
+import recording  # noqa: E402
 from fronts.scores import record, score  # noqa: E402
 from fronts.tasks import FRUIT, ROBOT, SCALES, SEA, TASKS, WALKER_POINTS, WALKER_STEPS  # noqa: E402
 
@@ -38,7 +38,7 @@ def train(task: str, settings: dict[str, Any], arguments: Arguments) -> tuple[Fo
     file = arguments.runs / "fronts" / (re.sub(r"\W+", "-", task) + ".toml")
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(tomli_w.dumps({"env": task, "seeds": arguments.seeds} | settings), "utf-8")
-    folder = rebuild.train(file, arguments.runs)
+    folder = recording.train(file, arguments.runs)
     return folder, json.loads(folder.summary.read_text("utf-8"))
 
 

@@ -33,7 +33,9 @@ def known() -> pd.DataFrame:
 
 
 def point_robot() -> pd.DataFrame:
-    swept = measured.hypervolumes("trade-offs").query("method == 'GDPO'")["hypervolume"]
+    corner = pd.Series(TASKS[ROBOT].reference)
+    by_seed = measured.runs("fronts", "point-robot-sweep").groupby("seed")[list(corner.index)]
+    swept = by_seed.apply(lambda points: statistics.hypervolume(points.to_numpy(), corner.to_numpy()))
     volumes = {"The best sweep, of `gdpo`'s weights": swept, "`gdpo-front`": _runs(ROBOT, "gdpo-front")["hypervolume"]}
     volumes |= {f"The same, collisions × {x:g}": _runs(ROBOT, f"gdpo-front x{x:g}")["hypervolume"] for x in SCALES}
     rows = {name: {"Hypervolume": cell(x), "Share": f"{x.mean() / swept.mean():.0%}"} for name, x in volumes.items()}

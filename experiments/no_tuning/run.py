@@ -23,7 +23,7 @@ from purejaxgdpo.runner.folder import figures
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
-import rebuild  # noqa: E402
+import recording  # noqa: E402
 from no_tuning.tasks import DEVELOPMENT, HELD_OUT, LIMITED, QUIET  # noqa: E402
 
 EPISODES = 256
@@ -53,7 +53,7 @@ def trained_scores(task: str, settings: dict[str, Any], runs: Path) -> pd.DataFr
     file = runs / "no-tuning" / (re.sub(r"\W+", "-", task) + ".toml")
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(tomli_w.dumps({"env": located(task), "eval_episodes": EPISODES} | settings), "utf-8")
-    folder = rebuild.train(file, runs)
+    folder = recording.train(file, runs)
     symptoms = "; ".join(f"{x.where}: {x.symptom}" for x in diagnosis.diagnose(results.load([folder.path])))
     summary = json.loads(folder.summary.read_text("utf-8"))["runs"]
     print(task, settings["algorithm"], symptoms or "no symptom")

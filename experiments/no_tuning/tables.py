@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measured import cell
+from measured import cell, percent
 from no_tuning.tasks import DEVELOPMENT, GO1, HELD_OUT, LIMITED, QUIET
 from scipy import stats
 
@@ -20,6 +20,10 @@ def _runs(task: str, method: str) -> pd.DataFrame:
     return table[(table["task"] == task) & (table["method"] == method)]
 
 
+def random_return(task: str) -> float:
+    return _runs(task, "random")["return"].item()
+
+
 def _name(task: str) -> str:
     return {GO1: "Go1", QUIET: "quiet term"}.get(task, task.partition("/")[2])
 
@@ -30,18 +34,13 @@ def _is_compared(task: str) -> bool:
 
 def _shares(task: str, generator: np.random.Generator) -> np.ndarray:
     """`auto`'s score over PPO's, both measured up from a random policy's: as it is, and then with resampled seeds."""
-    floor = _runs(task, "random")["return"].item()
+    floor = random_return(task)
 
     def means(method: str) -> np.ndarray:
         scores = _runs(task, method)["return"].to_numpy() - floor
         return np.append(scores.mean(), generator.choice(scores, (RESAMPLES, len(scores))).mean(axis=1))
 
     return means("auto") / means("ppo")
-
-
-def _percent(shares: np.ndarray) -> str:
-    low, high = 100 * np.percentile(shares[1:], [2.5, 97.5])
-    return f"{shares[0]:.0%} ({low:.0f} to {high:.0f})"
 
 
 def returns() -> pd.DataFrame:
@@ -51,12 +50,12 @@ def returns() -> pd.DataFrame:
     for title, tasks in {"Development": DEVELOPMENT, "Held-out": HELD_OUT, "All": shares}.items():
         compared = [task for task in tasks if task in shares]
         for task in compared if title != "All" else ():
-            row = {"Random": f"{_runs(task, 'random')['return'].item():z,.1f}".replace("-", "−")}
+            row = {"Random": f"{random_return(task):z,.1f}".replace("-", "−")}
             row |= {f"`{method}`": cell(_runs(task, method)["return"]) for method in ("ppo", "auto")}
-            rows[_name(task)] = row | {"Share of PPO": _percent(shares[task])}
+            rows[_name(task)] = row | {"Share of PPO": percent(shares[task])}
             rows[_name(task)]["Preset's weights"] = cell(_runs(task, "by-hand")["return"])
         mean = stats.trim_mean([shares[task] for task in compared], 0.25)
-        rows[f"**{title} tasks, interquartile mean**"] = {"Share of PPO": f"**{_percent(mean)}**"}
+        rows[f"**{title} tasks, interquartile mean**"] = {"Share of PPO": f"**{percent(mean)}**"}
     return pd.DataFrame.from_dict(rows, orient="index").reindex(rows).fillna("").rename_axis("Task")
 
 

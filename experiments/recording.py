@@ -1,0 +1,89 @@
+"""Training an experiment, and keeping its results in results.csv and setup.csv of its folder."""
+
+import importlib
+import json
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+import provenance
+import tomli_w
+
+from purejaxgdpo.runner.folder import Folder, figures
+
+METRICS = ("tracking_error", "speed", "power")
+
+
+class Entry(NamedTuple):
+    file: Path  # The experiment file.
+    home: Path  # The folder that keeps its results.
+
+
+def entries(path: Path, runs: Path) -> Iterator[Entry]:
+    """Those of a file or a folder. A folder's design.py stands for files that would be near copies of each other."""
+    if path.is_file():
+        yield Entry(path, path.parent)
+        return
+    yield from (Entry(file, path) for file in sorted(path.glob("*.toml")))
+    if (path / "design.py").exists():
+        for name, table in importlib.import_module(f"{path.resolve().name}.design").experiments():
+            yield Entry(written(runs / path.resolve().name / f"{name}.toml", table), path)
+
+
+def written(file: Path, table: Mapping[str, Any]) -> Path:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(tomli_w.dumps(table), "utf-8")
+    return file
+
+
+def train(file: Path, runs: Path) -> Folder:
+    """Other settings or other code get a new run folder."""
+    folder = Folder(runs / f"{file.parent.name}-{file.stem}-{provenance.digest(file)}")
+    if not folder.summary.exists():
+        words = ["resume", folder.path] if folder.record.exists() else ["sweep", file, "--out", folder.path]
+        if code := subprocess.run([sys.executable, "-m", "purejaxgdpo", *words]).returncode:
+            sys.exit(code)
+    return folder
+
+
+def run_table(summary: Mapping[str, Any]) -> pd.DataFrame:
+    """A row for each run. `point` counts the grid's points, and `setting` spells them. A diverged run has no figures."""
+    rows, points = [], list(dict.fromkeys(json.dumps(run["grid"]) for run in summary["runs"]))
+    for run in summary["runs"]:
+        setting = " ".join(f"{key}={value}" for key, value in run["grid"].items() if not isinstance(value, dict))
+        row = {"point": points.index(json.dumps(run["grid"])), "setting": setting, "seed": run["seed"]}
+        row |= {name: x for name, x in figures(run).items() if "/" not in name or name.startswith("rewards/")}
+        rows.append(row | {f"metrics/{name}": x for name, x in run["metrics"].items() if name in METRICS})
+    return pd.DataFrame(rows).rename(columns=lambda name: name.removeprefix("rewards/"))
+
+
+def setup_table(summary: Mapping[str, Any], record: Mapping[str, Any]) -> pd.DataFrame:
+    row = {"env": Path(record["env"]).name, "env_steps": max(run["env_steps"] for run in summary["runs"])}
+    return pd.DataFrame([row | {"seconds": round(summary["train_seconds"])} | record["hardware"] | record["versions"]])
+
+
+def store(table: pd.DataFrame, name: str, path: Path) -> None:
+    """Replace one experiment's rows, and keep the others'."""
+    others = [pd.read_csv(path, dtype={"digest": str}).query("experiment != @name")] if path.exists() else []
+    table = pd.concat([*others, table.assign(experiment=name)]).set_index("experiment").sort_index(kind="stable")
+    floats = table.select_dtypes("float").columns
+    table[floats] = table[floats].map(lambda x: f"{x:.5g}", na_action="ignore")
+    table.dropna(axis=1, how="all").to_csv(path, lineterminator="\n")
+
+
+def is_current(entry: Entry) -> bool:
+    setup = entry.home / "setup.csv"
+    recorded = pd.read_csv(setup, dtype=str).to_dict("records") if setup.exists() else []
+    digests = [row.get("digest") for row in recorded if row["experiment"] == entry.file.stem]
+    return bool(digests) and provenance.digest(entry.file) in digests
+
+
+def record(entry: Entry, runs: Path) -> None:
+    folder = train(entry.file, runs)
+    summary = json.loads(folder.summary.read_text("utf-8"))
+    store(run_table(summary), entry.file.stem, entry.home / "results.csv")
+    setup = setup_table(summary, folder.read_record()).assign(digest=folder.path.name.rpartition("-")[2])
+    store(setup, entry.file.stem, entry.home / "setup.csv")

@@ -1,0 +1,108 @@
+"""The study's tasks, budgets, seeds and searches. docs/study.md explains them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import measured
+import numpy as np
+
+from purejaxgdpo.envs.tasks import velocity
+
+Table = dict[str, Any]
+Weights = dict[str, float]
+
+
+class Robot(NamedTuple):
+    env: str
+    steps: int
+    task: tuple[str, ...]  # The terms whose weights a search leaves at 1.
+    others: tuple[str, ...]  # Those that it varies.
+    wave_gb: float = 0.05  # A CPU trains a few runs at a time faster than all at once.
+
+
+def _walker(name: str, steps: int) -> Robot:
+    return Robot(f"task/{name}-velocity", steps, velocity.TERMS[:1], velocity.TERMS[1:])
+
+
+_GO1_OTHERS = (
+    *("lin_vel_z", "ang_vel_xy", "orientation", "pose", "stand_still", "dof_pos_limits", "termination"),
+    *("feet_air_time", "feet_clearance", "feet_height", "feet_slip", "torques", "energy", "action_rate"),
+)
+ROBOTS = {
+    "halfcheetah": _walker("halfcheetah", 1_000_000),
+    "ant": _walker("ant", 1_000_000),
+    "hopper": _walker("hopper", 2_000_000),
+    "walker2d": _walker("walker2d", 2_000_000),
+    "pusher": Robot("brax/pusher", 500_000, ("distance",), ("near", "control"), 0.02),
+}
+SEEDS, SEARCH_SEED, EPISODES = 8, 100, 128
+SETTINGS, RESCALINGS = 16, 32
+# Each baseline's own setting, and the range of the factor that its search gives to all the varied terms together.
+BASELINES = {"ppo": ({}, (0.03, 3.0)), "normalised": ({"reward_normalization": "z_score"}, (0.003, 1.0))}
+
+RESCALED, ABLATED = ("halfcheetah", "ant"), "halfcheetah"
+EACH_ALONE = {"groups": {term: [term] for term in velocity.TERMS}}
+# The best of four settings on walker2d. They were not tuned on the robots that use them here.
+FIXED = EACH_ALONE | {"group_weights": {"energy": 0.03, "smoothness": 0.03, "posture": 0.03, "impact": 0.1}}
+RESCALED_METHODS = {"ppo": ("ppo", {}), "auto": ("gdpo", {"weighting": "auto"}), "fixed": ("gdpo", FIXED)}
+ABLATIONS = {
+    "whole": FIXED,
+    "shared-scale": FIXED | {"normalization": "shared"},
+    "one-clip": FIXED | {"combination": "sum_then_clip"},
+    "no-warm-up": FIXED | {"warmup_steps": 0},
+    "no-average": FIXED | {"ema_decay": 0.0},
+    "no-kl": FIXED | {"kl_coef": 0.0},
+    "adaptive": FIXED | {"weighting": "adaptive"},
+    "adaptive-alone": EACH_ALONE | {"weighting": "adaptive", "group_weights": dict.fromkeys(velocity.TERMS, 1.0)},
+}
+
+
+def _weights(terms: tuple[str, ...], rows: np.ndarray) -> list[Weights]:
+    return [{term: float(f"{x:.3g}") for term, x in zip(terms, row, strict=True)} for row in rows]
+
+
+def candidates(robot: Robot, baseline: str) -> list[Weights]:
+    """The environment's own weights, and then a ladder of common factors, each term off it by up to three times."""
+    ladder = np.geomspace(*BASELINES[baseline][1], SETTINGS - 1)[:, None]
+    scatter = 3 ** np.random.default_rng(0).uniform(-1, 1, (SETTINGS - 1, len(robot.others)))
+    return _weights(robot.others, np.vstack([np.ones(len(robot.others)), ladder * scatter]))
+
+
+def rescalings() -> list[Weights]:
+    return _weights(velocity.TERMS, 10 ** np.random.default_rng(0).uniform(-2, 2, (RESCALINGS, len(velocity.TERMS))))
+
+
+def winner(name: str, baseline: str) -> int | None:
+    """Which candidate had the highest native return, or None before the search."""
+    search = measured.runs("study", f"{name}-{baseline}-search")
+    return None if search.empty else int(search.set_index("point")["return"].idxmax())
+
+
+def _table(
+    robot: Robot, algorithm: str, config: Table, weights: list[Weights] | None = None, seeds: Any = SEEDS
+) -> Table:
+    return {
+        "algorithm": algorithm,
+        "env": robot.env,
+        "seeds": seeds,
+        "eval_episodes": EPISODES,
+        "preset_size": "cpu",
+        "max_memory_gb": robot.wave_gb,
+        "config": {"total_steps": robot.steps, **config},
+        "grid": {"reward_weights": weights} if weights else {},
+    }
+
+
+def experiments() -> Iterator[tuple[str, Table]]:
+    for name, robot in ROBOTS.items():
+        yield f"{name}-gdpo", _table(robot, "gdpo", {})
+        for baseline, (config, _) in BASELINES.items():
+            weights = candidates(robot, baseline)
+            yield f"{name}-{baseline}-search", _table(robot, "ppo", config, weights, [SEARCH_SEED])
+            if (best := winner(name, baseline)) is not None:
+                yield f"{name}-{baseline}", _table(robot, "ppo", config, [weights[i] for i in sorted({0, best})])
+    for name in RESCALED:
+        for method, (algorithm, config) in RESCALED_METHODS.items():
+            yield f"rescaled-{name}-{method}", _table(ROBOTS[name], algorithm, config, rescalings(), [0])
+    for part, config in ABLATIONS.items():
+        yield f"ablation-{part}", _table(ROBOTS[ABLATED], "gdpo", config)
