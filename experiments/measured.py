@@ -14,8 +14,9 @@ HERE = Path(__file__).resolve().parent
 def runs(folder: str, experiment: str) -> pd.DataFrame:
     """One experiment's recorded runs. There are none if it has not been run."""
     path = HERE / folder / "results.csv"
-    table = pd.read_csv(path) if path.exists() else pd.DataFrame(columns=["experiment", "point", "return"])
-    return table[table["experiment"] == experiment]
+    if not path.exists():
+        return pd.DataFrame(columns=["point", "return"])
+    return pd.read_csv(path).query("experiment == @experiment")
 
 
 def half_interval(values: pd.Series) -> float:

@@ -31,7 +31,7 @@ def control_suite() -> pd.DataFrame:
 
 def by_setting(folder: str, experiment: str, titles: list[str], columns: list[str]) -> pd.DataFrame:
     """`titles` are the table's corner, and then a name for each of the grid's points."""
-    cells = measured.runs(folder, experiment).groupby("point")[columns].agg(cell)
+    cells = measured.runs(folder, experiment).reindex(columns=["point", *columns]).groupby("point").agg(cell)
     return cells.rename(dict(enumerate(titles[1:]))).rename_axis(titles[0])
 
 

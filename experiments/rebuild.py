@@ -5,9 +5,12 @@ Stop it at any time: the same command goes on where it stopped.
 
 import fnmatch
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import figures
+import pages
 import recording
 import tyro
 
@@ -21,17 +24,28 @@ class Arguments:
     runs: Path = Path("runs/experiments")  # Where the run folders go.
 
 
+def chosen(arguments: Arguments) -> Iterator[recording.Entry]:
+    """One at a time, since a design may choose an experiment by the results of the one before."""
+    entries = (entry for path in arguments.paths for entry in recording.entries(path, arguments.runs))
+    return (x for x in entries if any(fnmatch.fnmatchcase(x.file.stem, name) for name in arguments.only))
+
+
+def rewrite_docs() -> None:
+    pages.rewrite()
+    figures.redraw()
+
+
 def main(arguments: Arguments) -> None:
     if missing := [str(path) for path in arguments.paths if not path.exists()]:
         sys.exit(f"No such file or folder: {', '.join(missing)}.")
-    # One at a time, since a design may choose an experiment by the results of the one before.
-    entries = (entry for path in arguments.paths for entry in recording.entries(path, arguments.runs))
-    chosen = (x for x in entries if any(fnmatch.fnmatchcase(x.file.stem, name) for name in arguments.only))
-    due = (entry for entry in chosen if arguments.again or not recording.is_current(entry))
+    if arguments.paths and not any(chosen(arguments)):
+        sys.exit(f"No experiment named {' or '.join(arguments.only)} is directly in those folders.")
+    due = (entry for entry in chosen(arguments) if arguments.again or not recording.is_current(entry))
     if arguments.check:
         sys.exit("\n".join(f"Stale or not run: {entry.home / entry.file.stem}" for entry in due) or None)
     for entry in due:
         recording.record(entry, arguments.runs)
+    rewrite_docs()
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def train(file: Path, runs: Path) -> Folder:
 
 
 def run_table(summary: Mapping[str, Any]) -> pd.DataFrame:
-    """A row for each run. `point` counts the grid's points, and `setting` spells them. A diverged run has no figures."""
+    """A row for each run. `point` counts the grid's points, and `setting` spells them. A diverged run is blank."""
     rows, points = [], list(dict.fromkeys(json.dumps(run["grid"]) for run in summary["runs"]))
     for run in summary["runs"]:
         setting = " ".join(f"{key}={value}" for key, value in run["grid"].items() if not isinstance(value, dict))

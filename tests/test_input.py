@@ -219,7 +219,7 @@ def test_a_reader_that_stops_early_is_no_error():
     assert process.stderr.read() == "" and process.wait() == 141
 
 
-@pytest.mark.parametrize("pattern", ["*.toml", pytest.param("*/**/*.toml", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("pattern", ["constraint/*.toml", pytest.param("*/*.toml", marks=pytest.mark.slow)])
 def test_the_shipped_experiments_are_valid(pattern):
     runs = [len(plan.make(experiment.read(path)).runs) for path in (ROOT / "experiments").glob(pattern)]
     assert min(runs) > 0

@@ -53,7 +53,7 @@ def test_continuous_actions_are_learned(tmp_path, algorithm):
 
 @slow
 def test_a_constraint_is_held_where_the_free_run_breaks_it(tmp_path):
-    experiment = ROOT / "experiments" / "constraint.toml"
+    experiment = ROOT / "experiments" / "constraint" / "point-robot.toml"
     assert cli("sweep", experiment, "--out", tmp_path).code == 0
     collisions = {rate: [] for rate in (0, 0.05)}
     for run in summary(tmp_path)["runs"]:

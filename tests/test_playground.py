@@ -74,11 +74,19 @@ def test_a_preset_is_playgrounds_own_unless_its_batch_outgrows_the_run(tmp_path)
 
     theirs, ours = dm_control_suite_params.brax_ppo_config("PendulumSwingup"), planned(tmp_path)
     assert (ours.total_steps, ours.num_envs, ours.gamma) == (theirs.num_timesteps, theirs.num_envs, theirs.discounting)
-    on_cpu = planned(tmp_path, size=None)
-    assert (on_cpu.num_envs, on_cpu.total_steps, on_cpu.gamma) == (1024, 20_000_000, theirs.discounting)
+    on_cpu = presets.preset("gdpo-front", "playground/PendulumSwingup")
+    assert (on_cpu["num_envs"], on_cpu["total_steps"], on_cpu["gamma"]) == (1024, 20_000_000, theirs.discounting)
     short = planned(tmp_path, total_steps=8192)
     assert (short.num_envs, short.gamma) == (128, theirs.discounting)
     assert all("total_steps" in presets.preset("gdpo", f"playground/{name}") for name in registry.ALL_ENVS)
+
+
+def test_on_a_cpu_the_control_suite_and_nothing_else_shares_one_preset(tmp_path):
+    ours = presets.preset("ppo", "playground/CheetahRun")
+    sharing = {name for name in registry.ALL_ENVS if presets.preset("ppo", f"playground/{name}") == ours}
+    assert sharing == set(registry.dm_control_suite.ALL_ENVS)
+    whole, short = planned(tmp_path, size=None), planned(tmp_path, size=None, total_steps=8192)
+    assert (whole.total_steps, whole.rollout_steps, short.rollout_steps) == (10_000_000, 64, 32)
 
 
 @pytest.mark.slow

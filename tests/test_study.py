@@ -2,11 +2,12 @@
 
 import importlib
 
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, small_toml, summary
 
-from purejaxgdpo.runner import experiment, plan, presets
+from purejaxgdpo.runner import experiment, grid, presets
 
 
 @pytest.fixture
@@ -21,14 +22,15 @@ def test_the_docs_show_the_committed_results(script, name):
     assert "<!-- end -->" in page and script("pages").filled(page) == page
 
 
-@pytest.mark.slow
-def test_the_committed_results_hold_every_run_of_their_experiments():
-    tables = list((ROOT / "experiments").rglob("results.csv"))
+def test_the_committed_results_hold_every_run_of_their_experiments(script, tmp_path):
+    tables = list((ROOT / "experiments").glob("*/results.csv"))
     assert tables
     for table in tables:
+        files = {entry.file.stem: entry.file for entry in script("recording").entries(table.parent, tmp_path)}
         for name, rows in pd.read_csv(table).groupby("experiment"):
-            runs = plan.make(experiment.read(table.with_name(f"{name}.toml"))).runs
-            assert rows["seed"].tolist() == [run.seed for run in runs]
+            wanted = experiment.read(files[name])
+            runs = [(point, seed) for point, _ in enumerate(grid.points(wanted.grid)) for seed in wanted.seeds]
+            assert list(zip(rows["point"], rows["seed"], strict=True)) == runs
 
 
 def test_a_cell_by_hand(script):
@@ -36,9 +38,22 @@ def test_a_cell_by_hand(script):
     assert "nan" in script("pages").cell(pd.Series([1.0, 2.0, 3.0, None]))  # A diverged run is never left out.
 
 
-def test_the_largest_drop_is_from_an_earlier_peak_after_the_first_tenth(script):
-    curve = [100, 100, 0, 5, 4, 2, 9, 8] + [9] * 12
-    assert script("rebuild").largest_drops(pd.DataFrame({"term": curve}, range(10, 210, 10)))["term"] == 3
+def test_a_search_starts_from_the_tasks_own_weights_and_stays_in_its_range(script):
+    design = script("study.design")
+    first, *others = design.candidates(design.ROBOTS["hopper"], "ppo")
+    assert set(first.values()) == {1.0} and "tracking" not in first and len(others) == 15
+    assert max(others[0].values()) <= 0.09 and min(others[-1].values()) >= 1.0
+    factors = pd.DataFrame(design.rescalings())
+    assert factors.shape == (32, 6) and 0.01 <= factors.min(axis=None) < 0.02 and 50 < factors.max(axis=None) <= 100
+
+
+def test_a_share_is_of_interquartile_means_above_chance_and_counts_a_diverged_run(script, monkeypatch):
+    tables = script("study.tables")
+    returns = {"PPO": [0, 0, 30, 30, 30, 30, 99, 99], tables.GDPO: [None, None, None, 20, 20, 20, 500, 500]}
+    monkeypatch.setattr(tables, "methods", lambda _: {k: pd.DataFrame({"return": x}) for k, x in returns.items()})
+    monkeypatch.setattr(tables, "random_return", lambda _: 10.0)
+    assert tables.shares().loc["hopper", "PPO"].startswith("38% ")  # The middle gains: 0, 10, 10, 10 against 20 each.
+    assert set(tables.resampled(np.array([1.0, 3.0]), np.random.default_rng(0))) == {1.0, 2.0, 3.0}
 
 
 def test_a_changed_algorithm_or_preset_makes_a_result_stale_and_a_comment_does_not(script, tmp_path, monkeypatch):
@@ -55,26 +70,24 @@ def test_a_changed_algorithm_or_preset_makes_a_result_stale_and_a_comment_does_n
     assert digest(source) != first
 
 
-def test_rebuilding_records_each_run_once(script, tmp_path):
+def test_rebuilding_records_each_run_once_and_a_current_result_needs_no_run_folder(script, tmp_path, monkeypatch):
     (tmp_path / "tiny.toml").write_text(small_toml(), "utf-8")
-    for was_run in (False, True):
-        assert script("rebuild").is_current(tmp_path / "tiny.toml") == was_run
-        script("rebuild").record(tmp_path / "tiny.toml", tmp_path / "runs")
+    rebuild = script("rebuild")
+    monkeypatch.setattr(rebuild, "rewrite_docs", lambda: None)
+    with pytest.raises(SystemExit, match="Stale or not run"):
+        rebuild.main(rebuild.Arguments((tmp_path,), check=True))
+    for runs, again in (("runs", False), ("runs", True), ("elsewhere", False)):
+        rebuild.main(rebuild.Arguments((tmp_path,), again=again, runs=tmp_path / runs))
     (folder,) = (tmp_path / "runs").iterdir()
     expected = [run["rewards"]["energy"] for run in summary(folder)["runs"]]
     assert pd.read_csv(tmp_path / "results.csv")["energy"].tolist() == pytest.approx(expected, rel=1e-4)
+    assert not (tmp_path / "elsewhere").exists()
 
 
-@pytest.mark.slow
-def test_the_first_return_is_each_runs_earliest(script, tmp_path):
-    file = tmp_path / "presets" / "tiny.toml"
-    file.parent.mkdir()
-    file.write_text(small_toml(), "utf-8")
-    script("rebuild").record(file, tmp_path / "runs")
-    (folder,) = (tmp_path / "runs").iterdir()
-    episodes = pd.read_csv(folder / "metrics.csv").dropna(subset="return").sort_values(["run", "update"])
-    expected = episodes.drop_duplicates("run")["return"].tolist()
-    assert pd.read_csv(file.with_name("results.csv"))["first"].tolist() == pytest.approx(expected, rel=1e-4)
+def test_a_name_that_matches_no_experiment_is_refused(script, tmp_path):
+    rebuild = script("rebuild")
+    with pytest.raises(SystemExit, match="No experiment"):
+        rebuild.main(rebuild.Arguments((ROOT / "experiments" / "kernel",), only=("hoper",), runs=tmp_path))
 
 
 @pytest.mark.slow
@@ -82,5 +95,5 @@ def test_other_settings_are_trained_again_and_another_comment_is_not(script, tmp
     file, folders = tmp_path / "tiny.toml", []
     for text in (small_toml(), small_toml(top="# A note."), small_toml(config="learning_rate = 0.002")):
         file.write_text(text, "utf-8")
-        folders.append(script("rebuild").train(file, tmp_path / "runs").path)
+        folders.append(script("recording").train(file, tmp_path / "runs").path)
     assert folders[0] == folders[1] != folders[2]

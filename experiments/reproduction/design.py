@@ -39,4 +39,5 @@ CONTROL_SUITE = {
 def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
     for name, row in (CLASSIC | CONTROL_SUITE).items():
         for algorithm in row.algorithms:
-            yield f"{name}-{algorithm}", {"algorithm": algorithm, **row.table}
+            config = {**row.table.get("config", {}), **({"weighting": "fixed"} if algorithm == "gdpo" else {})}
+            yield f"{name}-{algorithm}", {"algorithm": algorithm, **row.table, "config": config}

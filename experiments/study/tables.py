@@ -78,8 +78,9 @@ def shares() -> pd.DataFrame:
         means = {title: resampled(gains(robot, runs), generator) for title, runs in methods(robot).items()}
         ours = means.pop(GDPO)
         found[robot] = {title: ours / theirs for title, theirs in means.items()}
-    titles = next(iter(found.values()))
-    found["**Overall**"] = {title: stats.trim_mean([x[title] for x in found.values()], 0.25) for title in titles}
+    if len(found) > 1:
+        titles = next(iter(found.values()))
+        found["**Overall**"] = {title: stats.trim_mean([x[title] for x in found.values()], 0.25) for title in titles}
     return _frame(
         {robot: {title: measured.percent(x) for title, x in row.items()} for robot, row in found.items()}, "Robot"
     )

@@ -67,9 +67,12 @@ def preset(
         if fits and (by_hand or not entry.get("by_hand")) and entry.get("size", size) == size:
             settings |= entry["config"]
     family, _, task = env.partition("/")
-    if "total_steps" not in settings and family == "playground" and algorithm in ("ppo", "gdpo", "gdpo-front"):
-        return _of_playground(task, chosen, size) | settings
-    return settings
+    if family != "playground" or algorithm not in ("ppo", "gdpo", "gdpo-front"):
+        return settings
+    if "total_steps" not in settings:
+        settings = _of_playground(task, chosen, size) | settings
+    # These batches are sized for long runs. A shorter one keeps the algorithm's.
+    return {name: x for name, x in settings.items() if name not in _BATCH or _fits(settings | dict(chosen))}
 
 
 def _of_playground(task: str, chosen: Mapping[str, Any], size: Size) -> dict[str, Any]:
@@ -83,8 +86,7 @@ def _of_playground(task: str, chosen: Mapping[str, Any], size: Size) -> dict[str
         settings |= dict.fromkeys(wide, _WIDEST_ON_A_CPU)
     if "hidden_sizes" in chosen:  # Whoever shrinks the networks means both.
         settings.pop("critic_sizes", None)
-    # Playground's batches are sized for its own budgets. A shorter run keeps the algorithm's.
-    return {name: x for name, x in settings.items() if name not in _BATCH or _fits(settings | dict(chosen))}
+    return settings
 
 
 def _fits(settings: Mapping[str, Any]) -> bool:
