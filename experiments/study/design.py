@@ -15,13 +15,13 @@ Weights = dict[str, float]
 class Robot(NamedTuple):
     env: str
     steps: int
-    task: tuple[str, ...]  # The terms whose weights a search leaves at 1.
-    others: tuple[str, ...]  # Those that it varies.
+    others: tuple[str, ...]  # The terms whose weights a search varies: all but the task's main ones.
     wave_gb: float = 0.05  # A CPU trains a few runs at a time faster than all at once.
+    is_clipped: bool = False  # Its reward is clipped at 0, and the term `residual` is what that adds.
 
 
 def _walker(name: str, steps: int) -> Robot:
-    return Robot(f"task/{name}-velocity", steps, velocity.TERMS[:1], velocity.TERMS[1:])
+    return Robot(f"task/{name}-velocity", steps, velocity.TERMS[1:])
 
 
 _GO1_OTHERS = (
@@ -33,7 +33,8 @@ ROBOTS = {
     "ant": _walker("ant", 1_000_000),
     "hopper": _walker("hopper", 2_000_000),
     "walker2d": _walker("walker2d", 2_000_000),
-    "pusher": Robot("brax/pusher", 500_000, ("distance",), ("near", "control"), 0.02),
+    "pusher": Robot("brax/pusher", 500_000, ("near", "control"), 0.02),
+    "go1": Robot("playground/Go1JoystickFlatTerrain", 10_000_000, _GO1_OTHERS, 0.3, is_clipped=True),
 }
 SEEDS, SEARCH_SEED, EPISODES = 8, 100, 128
 SETTINGS, RESCALINGS = 16, 32
@@ -65,7 +66,10 @@ def candidates(robot: Robot, baseline: str) -> list[Weights]:
     """The environment's own weights, and then a ladder of common factors, each term off it by up to three times."""
     ladder = np.geomspace(*BASELINES[baseline][1], SETTINGS - 1)[:, None]
     scatter = 3 ** np.random.default_rng(0).uniform(-1, 1, (SETTINGS - 1, len(robot.others)))
-    return _weights(robot.others, np.vstack([np.ones(len(robot.others)), ladder * scatter]))
+    settings = _weights(robot.others, np.vstack([np.ones(len(robot.others)), ladder * scatter]))
+    if robot.is_clipped and baseline == "ppo":  # Beside lighter costs, the native clip would pay for incurring them.
+        return [x | {"residual": float(index == 0)} for index, x in enumerate(settings)]
+    return settings
 
 
 def rescalings() -> list[Weights]:
