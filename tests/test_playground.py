@@ -1,5 +1,7 @@
 """All of Playground's tasks: their terms, their presets and their randomisers."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -64,9 +66,9 @@ def test_each_control_suite_task_loads_as_one_term(name):
     assert env.terms == ("reward",) and env.max_steps == 1000 and "power" in env.metric_names
 
 
-def planned(tmp_path, size="accelerator", **config):
-    table = {"algorithm": "ppo", "env": "playground/PendulumSwingup", "preset_size": size, "config": config}
-    return plan.make(experiment.from_table(table, tmp_path)).runs[0].config
+def planned(tmp_path, size="accelerator", grid=None, algorithm="ppo", **config):
+    table = {"algorithm": algorithm, "env": "playground/PendulumSwingup", "preset_size": size, "config": config}
+    return plan.make(experiment.from_table(table | {"grid": grid or {}}, tmp_path)).runs[0].config
 
 
 def test_a_preset_is_playgrounds_own_unless_its_batch_outgrows_the_run(tmp_path):
@@ -87,6 +89,15 @@ def test_on_a_cpu_the_control_suite_and_nothing_else_shares_one_preset(tmp_path)
     assert sharing == set(registry.dm_control_suite.ALL_ENVS)
     whole, short = planned(tmp_path, size=None), planned(tmp_path, size=None, total_steps=8192)
     assert (whole.total_steps, whole.rollout_steps, short.rollout_steps) == (10_000_000, 64, 32)
+
+
+def test_a_presets_schedule_gives_way_to_the_users_own_value(tmp_path):
+    assert planned(tmp_path, "cpu", gamma=0.9).schedules == {"entropy_coef": (0.005, 0.005, 0, 0)}
+    for own in (planned(tmp_path, "cpu", entropy_coef=0.02), planned(tmp_path, "cpu", {"entropy-coef": [0.02, 0.1]})):
+        assert (own.entropy_coef, own.schedules) == (0.02, {})
+    assert planned(tmp_path, "cpu", schedules={"entropy_coef": [1, 0.5]}).schedules == {"entropy_coef": (1, 0.5)}
+    without_schedules = str(Path(__file__).parent / "data/stored/released_gdpo.py")
+    assert planned(tmp_path, "cpu", algorithm=without_schedules).entropy_coef == 0.005
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ import jax
 
 from purejaxgdpo.core import budget, contract, training
 from purejaxgdpo.core.errors import InputError, match_keys, plain
-from purejaxgdpo.core.settings import coerce, field_types
+from purejaxgdpo.core.settings import Schedules, coerce, field_types
 from purejaxgdpo.envs import Env, limits, registry
 from purejaxgdpo.envs.options import Maker
 from purejaxgdpo.rules.multipliers import Limit
@@ -140,6 +140,10 @@ def _tuned(
         tuned = {key: value for key, value in tuned.items() if key not in ("groups", *_TIED_TO_GROUPS)}
     if not by_hand and "group_weights" not in tuned:
         tuned["weighting"] = "auto"
+    # A schedule replaces its setting's value, so a preset's must give way to the user's value.
+    unset = kinds.keys() - given.keys() if kinds.get("schedules") == Schedules else set()
+    if schedules := {name: values for name, values in tuned.pop("schedules", {}).items() if name in unset}:
+        tuned["schedules"] = schedules
     return {key: value for key, value in tuned.items() if key in kinds}
 
 
