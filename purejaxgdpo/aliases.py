@@ -26,6 +26,7 @@ _MOVED = {
         **_from("core.policies", "actor_policy"),
         "reference_heads": "purejaxgdpo.core.policies:reference_logits",
     },
+    "purejaxgdpo.runner.sweep": _from("runner.memory", "is_out_of_memory"),
 }
 _STATE_FIELDS = {
     "observations": "observation_stats",

@@ -139,7 +139,7 @@ def _new_folder(wanted: experiment.Experiment) -> Path:
 
 def _finish(train: Callable[[], dict[str, Any]], folder: Folder) -> int:
     from purejaxgdpo.cli import results
-    from purejaxgdpo.runner import hosts, pacing, sweep
+    from purejaxgdpo.runner import hosts, memory, pacing
 
     try:
         summary = train()
@@ -147,7 +147,7 @@ def _finish(train: Callable[[], dict[str, Any]], folder: Folder) -> int:
         hosts.say(f"Stopped and saved. Continue with: purejaxgdpo resume {folder.path}")
         return 128 + stop.signal_number
     except Exception as error:
-        if not sweep.is_out_of_memory(error):
+        if not memory.is_out_of_memory(error):
             raise
         print(f"Error: out of memory. Lower num_envs, or free some and `resume`. {error}", file=sys.stderr)
         return 1

@@ -1,6 +1,7 @@
 """How much memory a run needs, how much there is, and so how many runs go in one wave."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -42,3 +43,10 @@ def wave_size(runs: int, bytes_per_run: int, budget: int, run_devices: int) -> i
 
 def describe(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{math.ceil(size / 1e6)} MB"
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    on_device = isinstance(error, jax.errors.JaxRuntimeError) and re.search(
+        "RESOURCE_EXHAUSTED|Out of memory", str(error)
+    )
+    return isinstance(error, MemoryError) or bool(on_device)
