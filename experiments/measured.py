@@ -9,6 +9,7 @@ import pandas as pd
 from purejaxgdpo.analysis import statistics
 
 HERE = Path(__file__).resolve().parent
+CHANCE = HERE / "chance.csv"
 
 
 def runs(folder: str, experiment: str) -> pd.DataFrame:
@@ -17,6 +18,10 @@ def runs(folder: str, experiment: str) -> pd.DataFrame:
     if not path.exists():
         return pd.DataFrame(columns=["point", "return"])
     return pd.read_csv(path).query("experiment == @experiment")
+
+
+def random_return(task: str) -> float:
+    return float(pd.read_csv(CHANCE, index_col="task").loc[task, "return"])
 
 
 def half_interval(values: pd.Series) -> float:

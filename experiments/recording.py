@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -22,14 +23,19 @@ class Entry(NamedTuple):
     home: Path  # The folder that keeps its results.
 
 
+def design(home: Path) -> ModuleType | None:
+    """A folder's design.py, which stands for files that would be near copies of each other."""
+    return importlib.import_module(f"{home.resolve().name}.design") if (home / "design.py").exists() else None
+
+
 def entries(path: Path, runs: Path) -> Iterator[Entry]:
-    """Those of a file or a folder. A folder's design.py stands for files that would be near copies of each other."""
+    """Those of a file or a folder."""
     if path.is_file():
         yield Entry(path, path.parent)
         return
     yield from (Entry(file, path) for file in sorted(path.glob("*.toml")))
-    if (path / "design.py").exists():
-        for name, table in importlib.import_module(f"{path.resolve().name}.design").experiments():
+    if designed := design(path):
+        for name, table in designed.experiments():
             yield Entry(written(runs / path.resolve().name / f"{name}.toml", table), path)
 
 
@@ -84,6 +90,9 @@ def is_current(entry: Entry) -> bool:
 def record(entry: Entry, runs: Path) -> None:
     folder = train(entry.file, runs)
     summary = json.loads(folder.summary.read_text("utf-8"))
-    store(run_table(summary), entry.file.stem, entry.home / "results.csv")
+    table = run_table(summary)
+    if more_columns := getattr(design(entry.home), "more_columns", None):
+        table = table.join(more_columns(entry.file.stem, folder))
+    store(table, entry.file.stem, entry.home / "results.csv")
     setup = setup_table(summary, folder.read_record()).assign(digest=folder.path.name.rpartition("-")[2])
     store(setup, entry.file.stem, entry.home / "setup.csv")

@@ -15,11 +15,10 @@ import pandas as pd
 from morl_baselines.multi_policy.pareto_q_learning.pql import PQL
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
-from fronts.scores import record, score
-from fronts.tasks import FRUIT, SEA, TASKS
+from fronts.tasks import FRUIT, PEER, SEA, SEEDS, TASKS, scores
 
 NAMES = {SEA: "deep-sea-treasure-v0", FRUIT: "fruit-tree-v0"}
-SEEDS, CHECK_EVERY, MOST_STEPS, MOST_SECONDS = 5, 1_000, 200_000, 75
+CHECK_EVERY, MOST_STEPS, MOST_SECONDS = 1_000, 200_000, 75
 
 
 def run(task: str, seed: int) -> dict:
@@ -28,7 +27,12 @@ def run(task: str, seed: int) -> dict:
     names, corner = list(TASKS[task].reference), np.array(list(TASKS[task].reference.values()))
 
     def scored(points: list, seconds: float) -> dict:
-        return score(task, "pql", seed, [dict(zip(names, x, strict=True)) for x in points], seconds)
+        return {
+            "task": task,
+            "seed": seed,
+            **scores(task, pd.DataFrame(list(points), columns=names)),
+            "seconds": seconds,
+        }
 
     best = scored(env.unwrapped.pareto_front(gamma=1.0), 0)["hypervolume"]
     agent, seconds = PQL(env, corner, gamma=1.0, seed=seed, log=False), 0.0
@@ -44,5 +48,5 @@ def run(task: str, seed: int) -> dict:
 
 
 if __name__ == "__main__":
-    for task in sys.argv[1:] or NAMES:
-        record(pd.DataFrame(run(task, seed) for seed in range(SEEDS)))
+    rows = pd.DataFrame(run(task, seed) for task in NAMES for seed in range(SEEDS))
+    rows.to_csv(PEER, index=False, float_format="%.6g", lineterminator="\n")

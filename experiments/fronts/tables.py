@@ -1,43 +1,45 @@
-"""The docs' tables from scores.csv."""
+"""The tables of `gdpo-front`."""
 
 import measured
 import numpy as np
 import pandas as pd
-from fronts.scores import PATH
-from fronts.tasks import FRUIT, ROBOT, SCALES, SEA, TASKS
+from fronts.tasks import FRUIT, PEER, ROBOT, SCALES, SEA, TASKS, scores, short
 from measured import cell
 
 from purejaxgdpo import envs
 from purejaxgdpo.analysis import statistics
 
 
-def _runs(task: str, method: str) -> pd.DataFrame:
-    table = pd.read_csv(PATH)
-    return table[(table["task"] == task) & (table["method"] == method)]
+def _fronts(task: str) -> pd.DataFrame:
+    return measured.runs("fronts", f"{short(task)}-front")
+
+
+def _sweeps(task: str) -> pd.DataFrame:
+    """A seed's runs together make its front."""
+    runs = measured.runs("fronts", f"{short(task)}-sweep")
+    return pd.DataFrame(scores(task, points) for _, points in runs.groupby("seed"))
 
 
 def known() -> pd.DataFrame:
-    rows = {}
+    rows, peer = {}, pd.read_csv(PEER)
     for task in (SEA, FRUIT):
         corner = np.array([*TASKS[task].reference.values()])
         true = statistics.hypervolume(envs.make(task).pareto_front.astype(float), corner)
         row = {"True hypervolume": f"{true:,.1f}"}
-        for method, title in {"gdpo-front": "`gdpo-front`", "pql": "Pareto Q-learning"}.items():
-            runs = _runs(task, method)
+        for title, runs in {"`gdpo-front`": _fronts(task), "Pareto Q-learning": peer[peer["task"] == task]}.items():
             row |= {
                 f"{title}, %": cell(100 * runs["hypervolume"] / true),
                 f"{title}, s": f"{runs['seconds'].mean():.1f}",
             }
-        rows[task.partition("/")[2]] = row
+        rows[short(task)] = row
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task")
 
 
 def point_robot() -> pd.DataFrame:
-    corner = pd.Series(TASKS[ROBOT].reference)
-    by_seed = measured.runs("fronts", "point-robot-sweep").groupby("seed")[list(corner.index)]
-    swept = by_seed.apply(lambda points: statistics.hypervolume(points.to_numpy(), corner.to_numpy()))
-    volumes = {"The best sweep, of `gdpo`'s weights": swept, "`gdpo-front`": _runs(ROBOT, "gdpo-front")["hypervolume"]}
-    volumes |= {f"The same, collisions × {x:g}": _runs(ROBOT, f"gdpo-front x{x:g}")["hypervolume"] for x in SCALES}
+    swept = _sweeps(ROBOT)["hypervolume"]
+    titles = ["`gdpo-front`", *(f"The same, collisions × {x:g}" for x in SCALES)]
+    volumes = {"The best sweep, of `gdpo`'s weights": swept}
+    volumes |= {titles[point]: x for point, x in _fronts(ROBOT).groupby("point")["hypervolume"]}
     rows = {name: {"Hypervolume": cell(x), "Share": f"{x.mean() / swept.mean():.0%}"} for name, x in volumes.items()}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Method")
 
@@ -45,9 +47,9 @@ def point_robot() -> pd.DataFrame:
 def walkers() -> pd.DataFrame:
     rows = {}
     for task in (task for task, known in TASKS.items() if known.sweep):
-        swept = _runs(task, "sweep")
-        for title, runs in {"PPO's sweep": swept, "`gdpo-front`": _runs(task, "gdpo-front")}.items():
-            rows[f"{task.partition('/')[2]}, {title}"] = {
+        swept = _sweeps(task)
+        for title, runs in {"PPO's sweep": swept, "`gdpo-front`": _fronts(task)}.items():
+            rows[f"{short(task)}, {title}"] = {
                 "Hypervolume, in thousands": cell(runs["hypervolume"] / 1000),
                 "Share": f"{runs['hypervolume'].mean() / swept['hypervolume'].mean():.0%}",
                 "Best `forward`": cell(runs["fastest"]),

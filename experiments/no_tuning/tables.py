@@ -1,14 +1,12 @@
-"""The docs' tables from scores.csv."""
+"""The tables of automatic weights and of limits."""
 
-from pathlib import Path
-
+import measured
 import numpy as np
 import pandas as pd
-from measured import cell, percent
-from no_tuning.tasks import DEVELOPMENT, GO1, HELD_OUT, LIMITED, QUIET
+from measured import cell, percent, random_return
+from no_tuning.design import DEVELOPMENT, GO1, HELD_OUT, LIMITED, METHODS, QUIET, STUDIED, short
 from scipy import stats
-
-from purejaxgdpo.analysis.statistics import FEWEST_SEEDS
+from study import tables as study
 
 RESAMPLES = 2000
 # The term that shows whether a task was learned, and the least of it that counts.
@@ -16,20 +14,9 @@ LEARNED = {"task/point-robot": ("completion", 9.0), GO1: ("tracking_lin_vel", 15
 
 
 def _runs(task: str, method: str) -> pd.DataFrame:
-    table = pd.read_csv(Path(__file__).with_name("scores.csv"))
-    return table[(table["task"] == task) & (table["method"] == method)]
-
-
-def random_return(task: str) -> float:
-    return _runs(task, "random")["return"].item()
-
-
-def _name(task: str) -> str:
-    return {GO1: "Go1", QUIET: "quiet term"}.get(task, task.partition("/")[2])
-
-
-def _is_compared(task: str) -> bool:
-    return all(len(_runs(task, method)) >= FEWEST_SEEDS for method in ("ppo", "auto"))
+    if task in STUDIED and method in METHODS:
+        return study.methods(STUDIED[task])[study.GDPO if method == "auto" else "PPO"]
+    return measured.runs("no_tuning", f"{short(task)}-{method}")
 
 
 def _shares(task: str, generator: np.random.Generator) -> np.ndarray:
@@ -45,15 +32,15 @@ def _shares(task: str, generator: np.random.Generator) -> np.ndarray:
 
 def returns() -> pd.DataFrame:
     generator = np.random.default_rng(0)
-    shares = {task: _shares(task, generator) for task in (*DEVELOPMENT, *HELD_OUT) if _is_compared(task)}
+    finished = [task for task in (*DEVELOPMENT, *HELD_OUT) if all(len(_runs(task, method)) for method in METHODS)]
+    shares = {task: _shares(task, generator) for task in finished}
     rows = {}
-    for title, tasks in {"Development": DEVELOPMENT, "Held-out": HELD_OUT, "All": shares}.items():
+    for title, tasks in {"Development": DEVELOPMENT, "Held-out": HELD_OUT, "All": finished}.items():
         compared = [task for task in tasks if task in shares]
         for task in compared if title != "All" else ():
             row = {"Random": f"{random_return(task):z,.1f}".replace("-", "−")}
             row |= {f"`{method}`": cell(_runs(task, method)["return"]) for method in ("ppo", "auto")}
-            rows[_name(task)] = row | {"Share of PPO": percent(shares[task])}
-            rows[_name(task)]["Preset's weights"] = cell(_runs(task, "by-hand")["return"])
+            rows[short(task)] = row | {"Share of PPO": percent(shares[task])}
         mean = stats.trim_mean([shares[task] for task in compared], 0.25)
         rows[f"**{title} tasks, interquartile mean**"] = {"Share of PPO": f"**{percent(mean)}**"}
     return pd.DataFrame.from_dict(rows, orient="index").reindex(rows).fillna("").rename_axis("Task")
@@ -64,11 +51,16 @@ def stalls() -> pd.DataFrame:
     for task, (term, least) in LEARNED.items():
         row = {"Learned": f"`{term}` ≥ {least:g}".replace("-", "−")}
         for method in ("ppo", "auto"):
-            sums = _runs(task, method)["term"]
+            sums = _runs(task, method).reindex(columns=[term])[term]
             learned = f"{(sums >= least).sum()} of {len(sums)}" if len(sums) else "not run"
             row |= {f"`{method}`": cell(sums), f"`{method}` learns it in": learned}
-        rows[_name(task)] = row
+        rows[short(task)] = row
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task")
+
+
+def _used(task: str, runs: pd.DataFrame) -> pd.Series:
+    """Each run's cost per step, as a share of the limit."""
+    return runs[LIMITED[task].term] / runs["episode_length"] / LIMITED[task].bound
 
 
 def limits() -> pd.DataFrame:
@@ -77,11 +69,10 @@ def limits() -> pd.DataFrame:
         runs, sweep = _runs(task, "limits"), _runs(task, "sweep")
         if runs.empty:
             continue
-        used = runs["limited"] / limited.bound
-        best = sweep.loc[sweep["limited"] >= limited.bound, "return"].max()
-        rows[_name(task)] = {
+        used, best = _used(task, runs), sweep.loc[_used(task, sweep) <= 1, "return"].max()
+        rows[short(task)] = {
             "Limit": f"`{limited.term}` ≥ {limited.bound:g}".replace("-", "−"),
-            "Cost with no limit": f"{(_runs(task, 'auto')['limited'] / limited.bound).mean():.0%}",
+            "Cost with no limit": f"{_used(task, _runs(task, 'auto')).mean():.0%}",
             "Cost with it": f"{used.min():.0%} to {used.max():.0%}",
             "Within 5%": f"{((used - 1).abs() <= 0.05).sum()} of {len(runs)}",
             "Met": f"{(used <= 1).sum()} of {len(runs)}",

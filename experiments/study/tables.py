@@ -3,7 +3,7 @@
 import measured
 import numpy as np
 import pandas as pd
-from no_tuning.tables import random_return
+from measured import random_return
 from scipy import stats
 from study import design
 

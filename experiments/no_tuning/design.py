@@ -1,0 +1,70 @@
+"""The runs on which `auto` and the limits are judged. The rule was frozen before any held-out task was run."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from study.design import ROBOTS
+
+GO1, QUIET = ROBOTS["go1"].env, str(Path(__file__).with_name("quiet_term.py:QuietTerm"))
+DEVELOPMENT = (
+    "task/point-robot",
+    "gymnax/Pendulum-v1",
+    "gymnax/MountainCarContinuous-v0",
+    "brax/hopper",
+    "brax/ant",
+    "brax/reacher",
+    "task/walker2d-velocity",
+    GO1,
+)
+HELD_OUT = (
+    "gymnax/MountainCar-v0",
+    "task/verifier",
+    "brax/walker2d",
+    "brax/halfcheetah",
+    "brax/humanoid",
+    "brax/pusher",
+    "task/hopper-velocity",
+    "task/halfcheetah-velocity",
+    "task/ant-velocity",
+    "task/humanoid-velocity",
+)
+STUDIED = {robot.env: name for name, robot in ROBOTS.items()}  # The study already has their runs.
+METHODS = {"auto": ("gdpo", {"weighting": "auto"}), "ppo": ("ppo", {})}
+SEEDS, EPISODES, SWEPT = 8, 256, 16
+
+
+class Limited(NamedTuple):
+    term: str  # A cost, so that PPO has a weight to sweep.
+    bound: float  # Its least mean per step: about half of the cost that a run with no limit ends at.
+    heaviest: float | None  # The last weight of PPO's sweep, if there is one.
+    seeds: int = SEEDS
+
+
+LIMITED = {
+    "brax/hopper": Limited("control", -0.0007, 1000.0),
+    "brax/ant": Limited("control", -0.35, 10.0),
+    GO1: Limited("energy", -0.0012, None, seeds=2),
+}
+
+
+def short(task: str) -> str:
+    return {GO1: "Go1", QUIET: "quiet-term"}.get(task, task.partition("/")[2])
+
+
+def _table(task: str, algorithm: str, config: dict[str, Any], **more: Any) -> dict[str, Any]:
+    budget = {"total_steps": ROBOTS[STUDIED[task]].steps} if task in STUDIED else {}
+    settings = {"seeds": SEEDS, "eval_episodes": EPISODES, "preset_size": "cpu", **more}
+    return {"algorithm": algorithm, "env": task, **settings, "config": config | budget}
+
+
+def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
+    for task in (x for x in (*DEVELOPMENT, *HELD_OUT, QUIET) if x not in STUDIED):
+        yield from ((f"{short(task)}-{method}", _table(task, *METHODS[method])) for method in METHODS)
+    for task, (term, bound, heaviest, seeds) in LIMITED.items():
+        limited = {"weighting": "auto", "at_least": {term: bound}}
+        yield f"{short(task)}-limits", _table(task, "gdpo", limited, seeds=seeds)
+        if heaviest:
+            grid = {f"reward_weights.{term}": np.geomspace(1, heaviest, SWEPT).round(3).tolist()}
+            yield f"{short(task)}-sweep", _table(task, "ppo", {}, seeds=1, grid=grid)
