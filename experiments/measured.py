@@ -13,11 +13,14 @@ CHANCE = HERE / "chance.csv"
 
 
 def runs(folder: str, experiment: str) -> pd.DataFrame:
-    """One experiment's recorded runs. There are none if it has not been run."""
+    """One experiment's recorded runs, if any. A long one is in parts, named NAME.FIRST_POINT.FIRST_SEED."""
     path = HERE / folder / "results.csv"
     if not path.exists():
         return pd.DataFrame(columns=["point", "return"])
-    return pd.read_csv(path).query("experiment == @experiment")
+    table = pd.read_csv(path)
+    words = table["experiment"].str.split(".")
+    table["point"] += words.str[1].fillna("0").astype(int)
+    return table[words.str[0] == experiment]
 
 
 def random_return(task: str) -> float:

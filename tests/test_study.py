@@ -47,6 +47,31 @@ def test_a_search_starts_from_the_tasks_own_weights_and_stays_in_its_range(scrip
     assert factors.shape == (32, 6) and 0.01 <= factors.min(axis=None) < 0.02 and 50 < factors.max(axis=None) <= 100
 
 
+def test_an_experiment_in_parts_reads_as_one_and_counts_only_when_it_is_whole(script, tmp_path, monkeypatch):
+    design, tables = script("study.design"), script("study.tables")
+    monkeypatch.setattr(script("measured"), "HERE", tmp_path)
+    (tmp_path / "study").mkdir()
+    best = design.candidates(design.ROBOTS["go1"], "ppo")[9]
+
+    def record(prefix, parts):
+        rows = [
+            {"experiment": name, "point": point, "seed": seed, "return": float(weights == best)}
+            for name, table in [x for x in design.experiments() if x[0].startswith(prefix)][:parts]
+            for point, weights in enumerate(table["grid"]["reward_weights"])
+            for seed in table["seeds"]
+        ]
+        pd.DataFrame(rows).to_csv(tmp_path / "study" / "results.csv")
+
+    record("go1-ppo", 3)
+    assert design.winner("go1", "ppo") is None
+    record("go1-ppo", 4)
+    assert design.winner("go1", "ppo") == 9
+    record("go1-ppo", 7)
+    assert tables.methods("go1")["PPO"]["seed"].tolist() == list(range(8)) and tables.methods("go1")[tables.TUNED].empty
+    record("go1-ppo", 8)
+    assert tables.methods("go1")[tables.TUNED]["return"].tolist() == [1.0] * 8
+
+
 def test_a_share_is_of_interquartile_means_above_chance_and_counts_a_diverged_run(script, monkeypatch):
     tables = script("study.tables")
     returns = {"PPO": [0, 0, 30, 30, 30, 30, 99, 99], tables.GDPO: [None, None, None, 20, 20, 20, 500, 500]}

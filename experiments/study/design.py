@@ -1,6 +1,6 @@
 """The study's tasks, budgets, seeds and searches. docs/study.md explains them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import measured
@@ -18,6 +18,7 @@ class Robot(NamedTuple):
     others: tuple[str, ...]  # The terms whose weights a search varies: all but the task's main ones.
     wave_gb: float = 0.05  # A CPU trains a few runs at a time faster than all at once.
     is_clipped: bool = False  # Its reward is clipped at 0, and the term `residual` is what that adds.
+    is_slow: bool = False  # An experiment takes hours, so it is trained and recorded in parts.
 
 
 def _walker(name: str, steps: int) -> Robot:
@@ -34,10 +35,10 @@ ROBOTS = {
     "hopper": _walker("hopper", 2_000_000),
     "walker2d": _walker("walker2d", 2_000_000),
     "pusher": Robot("brax/pusher", 500_000, ("near", "control"), 0.02),
-    "go1": Robot("playground/Go1JoystickFlatTerrain", 10_000_000, _GO1_OTHERS, 0.3, is_clipped=True),
+    "go1": Robot("playground/Go1JoystickFlatTerrain", 10_000_000, _GO1_OTHERS, 0.3, is_clipped=True, is_slow=True),
 }
 SEEDS, SEARCH_SEED, EPISODES = 8, 100, 128
-SETTINGS, RESCALINGS = 16, 32
+SETTINGS, RESCALINGS, RUNS_IN_A_PART = 16, 32, 4
 # Each baseline's own setting, and the range of the factor that its search gives to all the varied terms together.
 BASELINES = {"ppo": ({}, (0.03, 3.0)), "normalised": ({"reward_normalization": "z_score"}, (0.003, 1.0))}
 
@@ -77,34 +78,49 @@ def rescalings() -> list[Weights]:
 
 
 def winner(name: str, baseline: str) -> int | None:
-    """Which candidate had the highest native return, or None before the search."""
+    """Which candidate had the highest native return, or None until the search is complete."""
     search = measured.runs("study", f"{name}-{baseline}-search")
-    return None if search.empty else int(search.set_index("point")["return"].idxmax())
+    return None if len(search) < SETTINGS else int(search.set_index("point")["return"].idxmax())
 
 
 def _table(
-    robot: Robot, algorithm: str, config: Table, weights: list[Weights] | None = None, seeds: Any = SEEDS
+    robot: Robot, algorithm: str, config: Table, weights: Sequence[Weights] = (), seeds: Sequence[int] = range(SEEDS)
 ) -> Table:
     return {
         "algorithm": algorithm,
         "env": robot.env,
-        "seeds": seeds,
+        "seeds": list(seeds),
         "eval_episodes": EPISODES,
         "preset_size": "cpu",
         "max_memory_gb": robot.wave_gb,
         "config": {"total_steps": robot.steps, **config},
-        "grid": {"reward_weights": weights} if weights else {},
+        "grid": {"reward_weights": list(weights)} if weights else {},
     }
+
+
+def _parts(name: str, table: Table) -> Iterator[tuple[str, Table]]:
+    seeds, weights = table["seeds"], table["grid"].get("reward_weights", [])
+    points_in_a_part = max(1, RUNS_IN_A_PART // len(seeds))
+    for point in range(0, max(1, len(weights)), points_in_a_part):
+        grid = {"reward_weights": weights[point : point + points_in_a_part]} if weights else {}
+        for first in range(0, len(seeds), RUNS_IN_A_PART):
+            part = {"grid": grid, "seeds": seeds[first : first + RUNS_IN_A_PART]}
+            yield f"{name}.{point}.{seeds[first]}", table | part
+
+
+def _comparison(name: str, robot: Robot) -> Iterator[tuple[str, Table]]:
+    yield f"{name}-gdpo", _table(robot, "gdpo", {})
+    for baseline, (config, _) in BASELINES.items():
+        weights = candidates(robot, baseline)
+        yield f"{name}-{baseline}-search", _table(robot, "ppo", config, weights, [SEARCH_SEED])
+        if (best := winner(name, baseline)) is not None:
+            yield f"{name}-{baseline}", _table(robot, "ppo", config, [weights[i] for i in sorted({0, best})])
 
 
 def experiments() -> Iterator[tuple[str, Table]]:
     for name, robot in ROBOTS.items():
-        yield f"{name}-gdpo", _table(robot, "gdpo", {})
-        for baseline, (config, _) in BASELINES.items():
-            weights = candidates(robot, baseline)
-            yield f"{name}-{baseline}-search", _table(robot, "ppo", config, weights, [SEARCH_SEED])
-            if (best := winner(name, baseline)) is not None:
-                yield f"{name}-{baseline}", _table(robot, "ppo", config, [weights[i] for i in sorted({0, best})])
+        for experiment in _comparison(name, robot):
+            yield from _parts(*experiment) if robot.is_slow else [experiment]
     for name in RESCALED:
         for method, (algorithm, config) in RESCALED_METHODS.items():
             yield f"rescaled-{name}-{method}", _table(ROBOTS[name], algorithm, config, rescalings(), [0])

@@ -28,12 +28,13 @@ ERROR = "metrics/tracking_error"
 
 
 def methods(robot: str) -> dict[str, pd.DataFrame]:
-    """Each method's runs. Where a search kept the environment's own weights, tuned and untuned are the same runs."""
+    """Each method's runs, once all are there. Where a search kept the first weights, the tuned are the untuned."""
     found = {}
     for baseline, title in BASELINES.items():
-        runs = measured.runs("study", f"{robot}-{baseline}")
-        found |= {title: runs[runs["point"] == 0], f"{title}, tuned": runs[runs["point"] == runs["point"].max()]}
-    return found | {GDPO: measured.runs("study", f"{robot}-gdpo")}
+        runs, tuned = measured.runs("study", f"{robot}-{baseline}"), int(design.winner(robot, baseline) != 0)
+        found |= {title: runs[runs["point"] == 0], f"{title}, tuned": runs[runs["point"] == tuned]}
+    found[GDPO] = measured.runs("study", f"{robot}-gdpo")
+    return {title: runs if len(runs) == design.SEEDS else runs[:0] for title, runs in found.items()}
 
 
 def finished() -> list[str]:
