@@ -35,9 +35,23 @@ def by_setting(folder: str, experiment: str, titles: list[str], columns: list[st
     return cells.rename(dict(enumerate(titles[1:]))).rename_axis(titles[0])
 
 
+def go1() -> pd.DataFrame:
+    cells = {
+        "Return": "{return:.1f}",
+        "`tracking_lin_vel`, of 20": "{tracking_lin_vel:.1f}",
+        "Tracking error, m/s": "{metrics/tracking_error:.2f}",
+        "Power, W": "{metrics/power:.0f}",
+        "Episodes with a fall": "{fall_rate:.0%}",
+    }
+    runs = measured.runs("go1", "joystick").to_dict("records")
+    rows = {str(run["seed"]): {title: form.format_map(run) for title, form in cells.items()} for run in runs}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Seed")
+
+
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "reproduction": lambda: reproduction(published.CLASSIC),
     "control-suite": control_suite,
+    "go1": go1,
     "kernel": lambda: by_setting(
         "kernel", "hopper", ["Physics", "JAX's", "The kernel"], ["return", "forward", "healthy", "control"]
     ),
