@@ -19,7 +19,7 @@ def runs(folder: str, experiment: str) -> pd.DataFrame:
         return pd.DataFrame(columns=["point", "return"])
     table = pd.read_csv(path)
     words = table["experiment"].str.split(".")
-    table["point"] += words.str[1].fillna("0").astype(int)
+    table["point"] += words.str[1].astype(float).fillna(0).astype(int)
     return table[words.str[0] == experiment]
 
 
