@@ -40,12 +40,17 @@ def go1() -> pd.DataFrame:
         "Return": "{return:.1f}",
         "`tracking_lin_vel`, of 20": "{tracking_lin_vel:.1f}",
         "Tracking error, m/s": "{metrics/tracking_error:.2f}",
+        "`energy`": "{energy:.2f}",
         "Power, W": "{metrics/power:.0f}",
         "Episodes with a fall": "{fall_rate:.0%}",
     }
-    runs = measured.runs("go1", "joystick").to_dict("records")
-    rows = {str(run["seed"]): {title: form.format_map(run) for title, form in cells.items()} for run in runs}
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Seed")
+    titles = {"joystick": "Seed {seed}", "more_seeds": "Seed {seed}", "limited": "Seed {seed}, with a limit"}
+    rows = {
+        title.format_map(run): {column: form.format_map(run).replace("-", "−") for column, form in cells.items()}
+        for experiment, title in titles.items()
+        for run in measured.runs("go1", experiment).to_dict("records")
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Run")
 
 
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {

@@ -38,14 +38,12 @@ SEEDS, EPISODES, SWEPT = 8, 256, 16
 class Limited(NamedTuple):
     term: str  # A cost, so that PPO has a weight to sweep.
     bound: float  # Its least mean per step: about half of the cost that a run with no limit ends at.
-    heaviest: float | None  # The last weight of PPO's sweep, if there is one.
-    seeds: int = SEEDS
+    heaviest: float  # The last weight of PPO's sweep.
 
 
 LIMITED = {
     "brax/hopper": Limited("control", -0.0007, 1000.0),
     "brax/ant": Limited("control", -0.35, 10.0),
-    GO1: Limited("energy", -0.0012, None, seeds=2),
 }
 
 
@@ -54,17 +52,14 @@ def short(task: str) -> str:
 
 
 def _table(task: str, algorithm: str, config: dict[str, Any], **more: Any) -> dict[str, Any]:
-    budget = {"total_steps": ROBOTS[STUDIED[task]].steps} if task in STUDIED else {}
     settings = {"seeds": SEEDS, "eval_episodes": EPISODES, "preset_size": "cpu", **more}
-    return {"algorithm": algorithm, "env": task, **settings, "config": config | budget}
+    return {"algorithm": algorithm, "env": task, **settings, "config": config}
 
 
 def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
     for task in (x for x in (*DEVELOPMENT, *HELD_OUT, QUIET) if x not in STUDIED):
         yield from ((f"{short(task)}-{method}", _table(task, *METHODS[method])) for method in METHODS)
-    for task, (term, bound, heaviest, seeds) in LIMITED.items():
-        limited = {"weighting": "auto", "at_least": {term: bound}}
-        yield f"{short(task)}-limits", _table(task, "gdpo", limited, seeds=seeds)
-        if heaviest:
-            grid = {f"reward_weights.{term}": np.geomspace(1, heaviest, SWEPT).round(3).tolist()}
-            yield f"{short(task)}-sweep", _table(task, "ppo", {}, seeds=1, grid=grid)
+    for task, (term, bound, heaviest) in LIMITED.items():
+        yield f"{short(task)}-limits", _table(task, "gdpo", {"weighting": "auto", "at_least": {term: bound}})
+        grid = {f"reward_weights.{term}": np.geomspace(1, heaviest, SWEPT).round(3).tolist()}
+        yield f"{short(task)}-sweep", _table(task, "ppo", {}, seeds=1, grid=grid)

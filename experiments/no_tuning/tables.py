@@ -67,8 +67,6 @@ def limits() -> pd.DataFrame:
     rows = {}
     for task, limited in LIMITED.items():
         runs, sweep = _runs(task, "limits"), _runs(task, "sweep")
-        if runs.empty:
-            continue
         used, best = _used(task, runs), sweep.loc[_used(task, sweep) <= 1, "return"].max()
         rows[short(task)] = {
             "Limit": f"`{limited.term}` ≥ {limited.bound:g}".replace("-", "−"),
@@ -77,7 +75,7 @@ def limits() -> pd.DataFrame:
             "Within 5%": f"{((used - 1).abs() <= 0.05).sum()} of {len(runs)}",
             "Met": f"{(used <= 1).sum()} of {len(runs)}",
             "Return": cell(runs["return"]),
-            "The sweep's best": f"{best:,.0f}" if len(sweep) else "not run",
-            "Share": f"{runs['return'].mean() / best:.0%}" if len(sweep) else "",
+            "The sweep's best": f"{best:,.0f}",
+            "Share": f"{runs['return'].mean() / best:.0%}",
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task")
