@@ -27,6 +27,10 @@ def random_return(task: str) -> float:
     return float(pd.read_csv(CHANCE, index_col="task").loc[task, "return"])
 
 
+def standing_error(task: str) -> float:
+    return float(pd.read_csv(CHANCE, index_col="task").loc[task, "standing_error"])
+
+
 def half_interval(values: pd.Series) -> float:
     """Half the width of the mean's 95% Student interval. A diverged run makes it NaN, so that it can't go unseen."""
     return float(statistics.half_interval(values.sem(skipna=False), len(values)))

@@ -93,7 +93,7 @@ def _physical(runs: pd.DataFrame) -> dict[str, str]:
 
 def behaviour() -> pd.DataFrame:
     rows = {}
-    for robot in (robot for robot in finished() if robot in velocity.ROBOTS):
+    for robot in (robot for robot in finished() if robot in (*velocity.ROBOTS, "go1")):
         for title in ("PPO", TUNED, GDPO):
             runs = methods(robot)[title]
             rows[f"{robot}: {title}"] = _physical(runs) | {
@@ -103,7 +103,9 @@ def behaviour() -> pd.DataFrame:
 
 
 def standing_error(robot: str) -> float:
-    """The mean command, which is drawn evenly from a quarter of the top speed to all of it."""
+    """The mean command. A walker's is drawn evenly from a quarter of the top speed to all of it."""
+    if robot not in velocity.ROBOTS:
+        return measured.standing_error(design.ROBOTS[robot].env)
     return 0.625 * velocity.ROBOTS[robot].top_speed
 
 
