@@ -90,7 +90,8 @@ def test_one_policy_finds_both_ends_and_the_middle_in_any_units():
     env = probes.Dial()
     settings = {"total_steps": 40_000, "num_envs": 64, "rollout_steps": 8, "minibatches": 4, "hidden_sizes": (16,)}
     settings |= {"learning_rate": 1e-2, "initial_std": 0.5}
-    states, _ = train_each(gdpo_front, env, [1e-3, 1, 1e3], lambda x: settings | {"reward_weights": {env.terms[0]: x}})
+    units = [2**-10, 1, 2**10]  # These round alike. Training amplifies any other rounding, by how much the CPU decides.
+    states, _ = train_each(gdpo_front, env, units, lambda x: settings | {"reward_weights": {env.terms[0]: x}})
 
     def action(state, preference):
         return gdpo_front.policy(gdpo_front.Config(**settings), env, state, preference).act((), np.zeros(1), None)[1][0]
@@ -99,7 +100,7 @@ def test_one_policy_finds_both_ends_and_the_middle_in_any_units():
     actions = jax.jit(jax.vmap(jax.vmap(action, (None, 0)), (0, None)))(states, asked)
     # The terms mirror each other, so they have one scale, and the best a is the shares' mean of ±0.5.
     np.testing.assert_allclose(actions, [[0.5, 0.25, 0, -0.5]] * 3, atol=0.07)
-    np.testing.assert_allclose(actions[::2], [actions[1]] * 2, atol=0.01)
+    np.testing.assert_allclose(actions[::2], [actions[1]] * 2, atol=1e-4)
 
 
 def test_expected_utility_by_hand():
