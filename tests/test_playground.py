@@ -91,6 +91,12 @@ def test_on_a_cpu_the_control_suite_and_nothing_else_shares_one_preset(tmp_path)
     assert (whole.total_steps, whole.rollout_steps, short.rollout_steps) == (10_000_000, 64, 32)
 
 
+@pytest.mark.parametrize("sizes", [{"total_steps": 480, "num_envs": 8}, {"total_steps": 200_000, "minibatches": 5}])
+def test_a_short_run_that_was_sized_for_go1s_rollout_keeps_it(tmp_path, sizes):
+    table = {"algorithm": "gdpo", "env": "playground/Go1JoystickFlatTerrain", "config": sizes}
+    assert plan.make(experiment.from_table(table, tmp_path)).runs[0].config.rollout_steps == 20
+
+
 def test_a_presets_schedule_gives_way_to_the_users_own_value(tmp_path):
     assert planned(tmp_path, "cpu", gamma=0.9).schedules == {"entropy_coef": (0.005, 0.005, 0, 0)}
     for own in (planned(tmp_path, "cpu", entropy_coef=0.02), planned(tmp_path, "cpu", {"entropy-coef": [0.02, 0.1]})):

@@ -62,17 +62,19 @@ def preset(
     `chosen` are the user's own, with None for one that a grid varies. `by_hand` adds the entries that are marked so.
     """
     settings: dict[str, Any] = {}
+    for_long_runs = set(_BATCH)
     for entry in _entries():
         fits = algorithm in entry["algorithms"] and any(fnmatch.fnmatchcase(env, name) for name in entry["envs"])
         if fits and (by_hand or not entry.get("by_hand")) and entry.get("size", size) == size:
             settings |= entry["config"]
+            for_long_runs -= set(entry.get("even_if_short", ()))
     family, _, task = env.partition("/")
     if family != "playground" or algorithm not in ("ppo", "gdpo", "gdpo-front"):
         return settings
     if "total_steps" not in settings:
         settings = _of_playground(task, chosen, size) | settings
     # These batches are sized for long runs. A shorter one keeps the algorithm's.
-    return {name: x for name, x in settings.items() if name not in _BATCH or _fits(settings | dict(chosen))}
+    return {name: x for name, x in settings.items() if name not in for_long_runs or _fits(settings | dict(chosen))}
 
 
 def _of_playground(task: str, chosen: Mapping[str, Any], size: Size) -> dict[str, Any]:
