@@ -57,5 +57,7 @@ def test_the_first_run_reaches_the_goal_and_then_slows_down(tmp_path, monkeypatc
     follow("first-run.md", tmp_path, monkeypatch)
     free, limited = (summary(tmp_path / "runs" / name)["runs"] for name in ("point", "slow"))
     assert min(run["rewards"]["completion"] for run in free + limited) > 9
-    assert max(run["metrics"]["speed"] for run in limited) < 1.05 * 0.6 < min(run["metrics"]["speed"] for run in free)
+    speeds = [run["metrics"]["speed"] for run in limited]  # They scatter round the bound, as the page says.
+    assert sum(speeds) / len(speeds) < 1.03 * 0.6
+    assert max(speeds) < 1.1 * 0.6 < min(run["metrics"]["speed"] for run in free)
     assert {"curves.png", "weights.png", "report.html"} <= {path.name for path in tmp_path.glob("runs/point/*")}
