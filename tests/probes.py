@@ -237,3 +237,43 @@ class Camera(Bandit):
         shapes = {"camera": (21, 20, 2), "joints": (3,), "map": (2, 5), "privileged_state": (3, 3)}
         parts = {name: jax.random.normal(key, shape) for name, shape in shapes.items()}
         return parts | {"digits": jax.random.randint(key, (2,), 0, 3)}
+
+
+class Runner(Env):
+    """Its first action is its speed, which should be 0.5. With the second beyond 0.6 it soon falls.
+
+    All terms are costs in raw units, so the reward as written pays for falling, or else for standing still.
+    """
+
+    def __init__(self, can_fall=True):
+        self.reward_weights = {"tracking": 1.0, "watts": 1.0, "jerk": 1.0}
+        self.action_space, self.max_steps, self.can_fall = Box(-1.0, 1.0, (2,)), 50, can_fall
+
+    def reset(self, key):
+        return jnp.zeros(2), jnp.zeros(1)
+
+    def step(self, key, last_action, action):
+        speed, lean = action
+        noise_key, fall_key = jax.random.split(key)
+        rewards = {
+            "tracking": -jnp.abs(speed + 0.1 * jax.random.normal(noise_key) - 0.5),
+            "watts": -20 - 300 * speed**2,
+            "jerk": -1e-3 * jnp.sum((action - last_action) ** 2),
+        }
+        falls = self.can_fall & (lean > 0.6) & (jax.random.uniform(fall_key) < 0.5)
+        return Step(action, jnp.zeros(1), rewards, falls, metrics={"speed": speed})
+
+
+class Gauge(Heater):
+    """Its metric is 0 on every fourth step, and `other` on the rest."""
+
+    def __init__(self, other="inf"):
+        super().__init__()
+        self.other = float(other)
+
+    def reset(self, key):
+        return jnp.int32(0), jnp.zeros(1)
+
+    def step(self, key, state, action):
+        metrics = {"heat": jnp.where(state % 4 == 0, 0.0, self.other)}
+        return super().step(key, (), action)._replace(state=state + 1, metrics=metrics)

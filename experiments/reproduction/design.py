@@ -15,6 +15,7 @@ def _table(env: str, seeds: int, steps: int, **more: Any) -> dict[str, Any]:
     return {"env": env, "seeds": seeds, "preset_size": "cpu", **more, "config": {"total_steps": steps}}
 
 
+_FIXED = {"weighting": "fixed", "ema_decay": 0.99}
 BOTH = ("ppo", "gdpo")
 _REJAX = {"num_envs": 32, "rollout_steps": 32, "epochs": 9, "minibatches": 2, "learning_rate": 0.000257}
 _REJAX |= {"anneal_learning_rate": False, "gamma": 0.995, "entropy_coef": 0.01, "total_steps": 5_242_880}
@@ -39,5 +40,5 @@ CONTROL_SUITE = {
 def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
     for name, row in (CLASSIC | CONTROL_SUITE).items():
         for algorithm in row.algorithms:
-            config = {**row.table.get("config", {}), **({"weighting": "fixed"} if algorithm == "gdpo" else {})}
+            config = {**row.table.get("config", {}), **(_FIXED if algorithm == "gdpo" else {})}
             yield f"{name}-{algorithm}", {"algorithm": algorithm, **row.table, "config": config}

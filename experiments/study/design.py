@@ -1,6 +1,6 @@
 """The study's tasks, budgets, seeds and searches. docs/study.md explains them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import measured
@@ -19,6 +19,8 @@ class Robot(NamedTuple):
     wave_gb: float = 0.05  # A CPU trains a few runs at a time faster than all at once.
     is_clipped: bool = False  # Its reward is clipped at 0, and the term `residual` is what that adds.
     is_slow: bool = False  # An experiment takes hours, so it is trained and recorded in parts.
+    baseline_config: Mapping[str, Any] = {}  # What the baselines have in place of the environment's defaults.
+    gdpo_steps: int | None = None  # If it has fewer than the baselines.
 
 
 def _walker(name: str, steps: int) -> Robot:
@@ -29,13 +31,16 @@ _GO1_OTHERS = (
     *("lin_vel_z", "ang_vel_xy", "orientation", "pose", "stand_still", "dof_pos_limits", "termination"),
     *("feet_air_time", "feet_clearance", "feet_height", "feet_slip", "torques", "energy", "action_rate"),
 )
+_GO1_PPO = {"num_envs": 1024, "minibatches": 16, "epochs": 4, "learning_rate": 1e-3, "gamma": 0.97, "gae_lambda": 0.95}
+_GO1_PPO |= {"entropy_coef": 0.005, "initial_std": 0.5}
+_GO1 = Robot("playground/Go1JoystickFlatTerrain", 10_000_000, _GO1_OTHERS, 0.3, True, True, _GO1_PPO, 5_000_000)
 ROBOTS = {
     "halfcheetah": _walker("halfcheetah", 1_000_000),
     "ant": _walker("ant", 1_000_000),
     "hopper": _walker("hopper", 2_000_000),
     "walker2d": _walker("walker2d", 2_000_000),
     "pusher": Robot("brax/pusher", 500_000, ("near", "control"), 0.02),
-    "go1": Robot("playground/Go1JoystickFlatTerrain", 10_000_000, _GO1_OTHERS, 0.3, is_clipped=True, is_slow=True),
+    "go1": _GO1,
 }
 SEEDS, SEARCH_SEED, EPISODES = 8, 100, 128
 SETTINGS, RESCALINGS, RUNS_IN_A_PART = 16, 32, 4
@@ -43,7 +48,8 @@ SETTINGS, RESCALINGS, RUNS_IN_A_PART = 16, 32, 4
 BASELINES = {"ppo": ({}, (0.03, 3.0)), "normalised": ({"reward_normalization": "z_score"}, (0.003, 1.0))}
 
 RESCALED, ABLATED = ("halfcheetah", "ant"), "halfcheetah"
-EACH_ALONE = {"groups": {term: [term] for term in velocity.TERMS}}
+# The method with its original moving average, and weights that are given.
+EACH_ALONE = {"groups": {term: [term] for term in velocity.TERMS}, "weighting": "fixed", "ema_decay": 0.99}
 # The best of four settings on walker2d. They were not tuned on the robots that use them here.
 FIXED = EACH_ALONE | {"group_weights": {"energy": 0.03, "smoothness": 0.03, "posture": 0.03, "impact": 0.1}}
 RESCALED_METHODS = {"ppo": ("ppo", {}), "auto": ("gdpo", {"weighting": "auto"}), "fixed": ("gdpo", FIXED)}
@@ -109,9 +115,9 @@ def _parts(name: str, table: Table) -> Iterator[tuple[str, Table]]:
 
 
 def _comparison(name: str, robot: Robot) -> Iterator[tuple[str, Table]]:
-    yield f"{name}-gdpo", _table(robot, "gdpo", {})
-    for baseline, (config, _) in BASELINES.items():
-        weights = candidates(robot, baseline)
+    yield f"{name}-gdpo", _table(robot, "gdpo", {"total_steps": robot.gdpo_steps or robot.steps})
+    for baseline, (own, _) in BASELINES.items():
+        config, weights = {**robot.baseline_config, **own}, candidates(robot, baseline)
         yield f"{name}-{baseline}-search", _table(robot, "ppo", config, weights, [SEARCH_SEED])
         if (best := winner(name, baseline)) is not None:
             yield f"{name}-{baseline}", _table(robot, "ppo", config, [weights[i] for i in sorted({0, best})])

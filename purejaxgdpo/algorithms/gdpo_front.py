@@ -10,6 +10,7 @@ Each episode draws a preference p, a share for each objective, which actor and c
     maximise E[Σ_g p_g L_g / Z(p)] − β KL(π ‖ π_old) + c H(π)
 
 S_g grows with how far apart the front's ends lie in g, so equal shares ask for the middle of the front, in any units.
+A limit is one more group, whose share keeps it at every preference.
 Z(p) gives every preference's advantage a deviation of about 1. A group that is no objective has a fixed p_g.
 """
 
@@ -41,9 +42,9 @@ from purejaxgdpo.core.networks import Activation, Params
 from purejaxgdpo.core.returns import gae
 from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Positive, Precision, Steps, Weights
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs import Env, batch, stepping
+from purejaxgdpo.envs import Env, batch, limits, stepping
 from purejaxgdpo.envs.stepping import Transition
-from purejaxgdpo.rules import learning_rates, silence
+from purejaxgdpo.rules import Rule, front_limits, gradients, learning_rates, silence
 
 __all__ = ["Config", "State", "check", "init", "make_train", "policy", "preference_space", "update"]
 
@@ -86,6 +87,8 @@ class Config:
     objectives: tuple[str, ...] = ()  # Two to six groups or terms. Empty: each group, or else each term.
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Each group's terms. The others are `rest`.
     group_weights: Weights = field(default_factory=dict)  # p_g of a group that is no objective; 0.5 if not named.
+    at_most: dict[str, float] = field(default_factory=dict)  # Limits on a mean per step, at every preference.
+    at_least: dict[str, float] = field(default_factory=dict)  # The same, from below.
     corner_share: Fraction = 0.2  # Of the episodes that pursue one objective alone.
     concentration: Positive = 1.0  # At 1 the others draw from all preferences alike; higher favours even ones.
     kl_coef: NonNegative = 0.01  # β: weight of the KL penalty.
@@ -103,6 +106,7 @@ class State(NamedTuple):
     envs: batch.Batch
     memory: networks.Memory | None = None  # A row for each environment.
     rate_factor: Array | None = None  # What the KL target has made of the learning rate.
+    holding: tuple[gradients.GramState, front_limits.RegionsState] | None = None  # With limits.
 
 
 class Samples(NamedTuple):
@@ -117,7 +121,17 @@ class Samples(NamedTuple):
 
 
 def preference_space(config: Config, env: Env) -> preferences.Space:
-    return preferences.space(env.terms, config.groups, config.objectives, env.remainder_term)
+    space = preferences.space(env.terms, config.groups, config.objectives, env.remainder_term)
+    return space._replace(groups=space.groups.plus([limit.head for limit in limited(config, env)]))
+
+
+def limited(config: Config, env: Env) -> Any:
+    return limits.resolve(env, config.at_most, config.at_least)
+
+
+def limit_rules(config: Config, env: Env) -> tuple[Rule, Rule]:
+    objectives = len(preference_space(config, env).objectives)
+    return gradients.averaged_gram(), front_limits.by_region(limited(config, env), objectives)
 
 
 def make_networks(config: Config, env: Env) -> tuple[Any, Any]:
@@ -149,6 +163,7 @@ def init(config: Config, env: Env, key: Array) -> State:
     actor = actor_network.init(actor_key, jnp.zeros(actor_network.std_inputs + env.observation_size))
     critic = critic_network.init(critic_key, jnp.zeros(actor_network.std_inputs + env.observation_size))
     envs = batch.start(env, env_key, config.num_envs)
+    holding: Any = tuple(rule.init(critic_network.heads) for rule in limit_rules(config, env))
     return State(
         actor=actor,
         critic=critic,
@@ -160,6 +175,7 @@ def init(config: Config, env: Env, key: Array) -> State:
         envs=envs,
         memory=actor_network.stem.fresh_memory(len(envs.observation)),
         rate_factor=learning_rates.first_factor(config.kl_target),
+        holding=holding if limited(config, env) else None,
     )
 
 
@@ -215,6 +231,35 @@ def estimate(
     return advantages, values + jax.lax.cond(warming_up, lambda: with_lambda(gae_lambda=1.0), lambda: advantages)
 
 
+def limit_shares(
+    config: Config,
+    env: Env,
+    state: Any,
+    shares: Array,
+    scale: Array,
+    samples: Samples,
+    steps: Transition,
+    iteration: Array,
+) -> tuple[State, Array]:
+    """`shares` with each limit's set, so that it pulls λ(p) times as hard as the sample's preference does."""
+    (averaging, steering), bounds, space = limit_rules(config, env), limited(config, env), preference_space(config, env)
+    part = jax.tree.map(gradients.sample, samples)
+    features = networks.last_features(make_networks(config, env)[0], state.actor, part.inputs, part.memory)
+    found = gradients.last_layer(
+        part.advantages, features, env.action_space.scores(part.logits, part.action), part.valid
+    )
+    gram, averaged = averaging.update(state.holding[0], found, scale)
+
+    values, known = (jnp.stack(x, axis=-1) for x in zip(*limits.quantities(env, bounds, steps), strict=True))
+    clock = budget.planned_progress(config, env, iteration), budget.pace(config, env)
+    multipliers, steered = steering.update(state.holding[1], shares[..., space.heads], values, known, *clock)
+
+    shares = shares.at[..., -len(bounds) :].set(0.0)
+    pulls = multipliers * jnp.linalg.norm(shares * jnp.sqrt(jnp.diag(gram)), axis=-1, keepdims=True)
+    shares = shares.at[..., -len(bounds) :].set(moments.divide(pulls, jnp.sqrt(jnp.diag(gram))[-len(bounds) :]))
+    return state._replace(holding=(averaged, steered)), shares
+
+
 def actor_loss(actor: Params, config: Config, env: Env, samples: Samples) -> tuple[Array, Metrics]:
     distribution = env.action_space.distribution
     now = distribution(make_networks(config, env)[0].apply(actor, samples.inputs, samples.memory, config.rollout_steps))
@@ -253,7 +298,8 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     state, preference, logits, actions, steps = rollout(config, env, state, rollout_key)
     before, after = (inputs(state, preference, x) for x in (steps.observation, steps.next_observation))
     reward = space.groups.rewards(steps.rewards, rewards.term_weights(env.reward_weights, config.reward_weights))
-    listening = silence.after_quiet_updates(config.silence_updates)
+    reward, _ = limits.measure(env, limited(config, env), steps, reward, state.return_stats.mean, config.gamma)
+    listening = silence.after_quiet_updates(config.silence_updates, is_task=space.groups.is_task)
     hearing, quiet = listening.update(state.silence, reward, steps.terminated, steps.valid)
 
     # Estimate the advantages, for each value head alone.
@@ -271,14 +317,17 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     shares = jnp.broadcast_to(fixed, reward.shape).at[..., space.heads].set(preference)
     scale = (return_stats.std + 1e-6 * return_stats.magnitude) * hearing.speaking
     deviation = moments.divide(batch_advantages.std, scale)
-    weights = moments.divide(shares, jnp.linalg.norm(shares * deviation, axis=-1, keepdims=True))
-    advantages = weights * moments.divide(raw_advantages - batch_advantages.mean, scale)
-
-    # Improve the policy and fit the values. The entropy bonus fades, since it blurs the front.
+    advantages = moments.divide(raw_advantages - batch_advantages.mean, scale)
     collecting = env.action_space.distribution(logits)
     targets = networks.value_targets(raw_returns, return_stats)
     log_prob = collecting.log_prob(actions)
     samples = Samples(before, actions, logits, log_prob, advantages, targets, steps.valid, steps.memory)
+    if state.holding:
+        state, shares = limit_shares(config, env, state, shares, scale, samples, steps, iteration)
+    weights = moments.divide(shares, jnp.linalg.norm(shares * deviation, axis=-1, keepdims=True))
+    samples = samples._replace(advantages=weights * advantages)
+
+    # Improve the policy and fit the values. The entropy bonus fades, since it blurs the front.
     learning_rate = learning_rates.rate(config.learning_rate, config.anneal_learning_rate, progress, state.rate_factor)
     usual = 0.0 if isinstance(env.action_space, Box) else DISCRETE_ENTROPY
     fading = jnp.clip(1 - 1.25 * budget.planned_progress(config, env, iteration), 0, 1)

@@ -72,7 +72,9 @@ class Config:
     kl_reference: Literal["collecting", "frozen"] = "collecting"  # π_ref: the batch's policy, or the run's first.
     conditions: Mapping[str, str] = field(default_factory=dict)  # Term k counts only if term l reaches a threshold.
     condition_thresholds: Mapping[str, float] = field(default_factory=dict)  # By k: the least R_l. Default 1.
-    condition_floors: Mapping[str, float] = field(default_factory=dict)  # By k: R_k otherwise. A cost needs its worst.
+    condition_floors: Mapping[str, float] = field(
+        default_factory=dict
+    )  # By k: R_k otherwise. Default: 0, or a cost's worst.
 
 
 class State(NamedTuple):
@@ -141,11 +143,13 @@ def conditioned(config: Config, env: Env, term_returns: Array) -> Array:
     thresholds = match_keys(config.condition_thresholds, conditions, "conditioned term")
     floors = match_keys(config.condition_floors, conditions, "conditioned term")
     earned = dict(zip(env.terms, term_returns.T, strict=True))
+    lowest, _ = moments.extremes(term_returns, jnp.ones(len(term_returns), bool))
+    worst = dict(zip(env.terms, jnp.minimum(lowest, 0.0), strict=True))  # With a higher floor, failing would pay.
     counted = {
         term: jnp.where(
             earned[match(gate, env.terms, "reward term")] >= thresholds.get(term, 1.0),
             earned[term],
-            floors.get(term, 0.0),
+            floors.get(term, worst[term]),
         )
         for term, gate in conditions.items()
     }

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogFormatter
 
-from purejaxgdpo.analysis.results import Method
+from purejaxgdpo.analysis.results import Method, ranked
 from purejaxgdpo.analysis.statistics import FEWEST_SEEDS, half_interval
 
 MOST_METHODS = 10  # As many as there are colours to tell apart.
@@ -18,9 +18,8 @@ PLAIN_TEXT: Any = {"text.parse_math": False}  # A $ in a name is a $.
 
 
 def best(methods: Sequence[Method], most: int = MOST_METHODS) -> list[Method]:
-    """All methods, or those with the highest returns if there are too many to draw."""
-    ranked = sorted(methods, key=lambda method: -np.nan_to_num(method.final["return"].mean(), nan=-np.inf))
-    kept = {id(method) for method in ranked[:most]}
+    """All methods, or those that do their task best if there are too many to draw."""
+    kept = {id(method) for method in ranked(methods)[:most]}
     return [method for method in methods if id(method) in kept]
 
 
@@ -92,9 +91,10 @@ def _curves(methods: Sequence[Method], metrics: Sequence[str]) -> Figure:
     if len(shown) < len(methods):
         notes += f"; the best {len(shown)} of {len(methods)} settings"
     figure, axes = panels(len(metrics), f"{methods[0].task} ({notes})")
+    leading = [f"rewards/{term}" for term in methods[0].task_terms] if methods[0].side_terms else ["return"]
     colors = {method.label: f"C{index}" for index, method in enumerate(shown)}
     for axis, metric in zip(axes, metrics, strict=True):
-        axis.set_title(methods[0].title(metric), fontsize=10, fontweight="bold" if metric == "return" else None)
+        axis.set_title(methods[0].title(metric), fontsize=10, fontweight="bold" if metric in leading else None)
         for method in shown:
             draw(axis, method, metric, colors[method.label])
         if not any(np.size(line.get_xydata()) for line in axis.lines):

@@ -1,6 +1,7 @@
 """Known symptoms in a run's metrics, each with its likely cause and its remedy.
 
-A rule reads one run's curves, without the warm-up, and gives (where, step) for each time it fires.
+A rule reads one run's curves, without the warm-up, and gives (where, step) for each time it fires. Or it reads the
+run's final evaluation.
 """
 
 from collections import defaultdict
@@ -10,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from purejaxgdpo.analysis import failures
-from purejaxgdpo.analysis.failures import Hits
+from purejaxgdpo.analysis import failures, remedies
+from purejaxgdpo.analysis.failures import Entry, Hits
 from purejaxgdpo.analysis.results import Method
-from purejaxgdpo.runner.folder import bounds_text
+from purejaxgdpo.runner.folder import bounds_text, gaps_text
 
 _FEWEST_POINTS = 10
 _SEEDS_READ = 8
+_WILD_KL = 1.0  # An update that moves the policy this far is no longer learning.
 
 
 class Finding(NamedTuple):
@@ -73,13 +75,15 @@ def _climbing(run: pd.DataFrame, method: Method) -> Hits:
 
 
 def _traded(run: pd.DataFrame, method: Method) -> Hits:
+    """Only in a reward as written. A side term is meant to give way to the task."""
     returns = run.reindex(columns=method.returns).dropna()
-    if (stretch := len(returns) // 10) == 0:
+    if (stretch := len(returns) // 10) == 0 or method.side_terms:
         return
+    returns["return"] = method.task_curve(returns)
     returns = returns.iloc[stretch:]  # The first episodes to end are the shortest, and so no fair baseline.
     change = returns.tail(stretch).mean() - returns.head(stretch).mean()
-    for term, weight in method.objectives.items():
-        curve = returns[f"rewards/{term}"]
+    for term in method.objectives:
+        curve, weight = returns[f"rewards/{term}"], method.weights[term]
         fall = -change[f"rewards/{term}"]
         gained = change["return"] > 0.2 * abs(returns["return"].head(stretch).mean())
         if gained and weight * fall > 0.25 * change["return"] and fall > 0.25 * abs(curve.head(stretch).mean()):
@@ -87,7 +91,8 @@ def _traded(run: pd.DataFrame, method: Method) -> Hits:
 
 
 def _collapsed(run: pd.DataFrame, method: Method) -> Hits:
-    ended = run.reindex(columns=["return", "episode_length", "episodes"]).dropna()
+    ended = run.reindex(columns=[*method.returns, "episode_length", "episodes"]).dropna()
+    ended["return"] = method.task_curve(ended)
     # Pooled into stretches of enough episodes that luck can't halve their mean.
     stretches = ended.rename_axis("step").reset_index().groupby(ended["episodes"].cumsum().to_numpy() // 30)
     episodes = stretches.mean().set_index(stretches["step"].max())
@@ -103,54 +108,94 @@ def _collapsed(run: pd.DataFrame, method: Method) -> Hits:
         yield "the return", step
 
 
-RULES: dict[Callable[[pd.DataFrame, Method], Hits], tuple[str, str, str]] = {
-    failures.falls_on_purpose: (
+class Symptom(NamedTuple):
+    name: str
+    cause: str
+    remedy: Callable[[Method], str]
+
+
+_OUTWEIGHED = "the other terms or a limit outweigh the task, or the run was too short"
+OF_RESULTS: dict[Callable[[Entry, Method], Iterator[str]], Symptom] = {
+    failures.falls: Symptom("it falls in most episodes", _OUTWEIGHED, remedies.for_falls),
+    failures.stands_still: Symptom("it stands still, or does no better than that", _OUTWEIGHED, remedies.for_standing),
+}
+OF_CURVES: dict[Callable[[pd.DataFrame, Method], Hits], Symptom] = {
+    failures.falls_on_purpose: Symptom(
         "it learns to fall, to escape its costs",
         "a step costs more than it pays, so a short episode is best",
-        "raise the bonus for staying up above the costs per step, or leave the weights to weighting = 'auto'",
+        remedies.for_falls,
     ),
-    failures.task_stands_still: (
-        "the task's term never moves",
-        "the costs were learned first, and doing nothing is cheapest",
-        "train gdpo with weighting = 'auto', which brings the costs in late, or for longer",
-    ),
-    failures.no_better: (
+    failures.task_lost: Symptom("it was learned, and then lost", _OUTWEIGHED, remedies.for_standing),
+    failures.no_better: Symptom(
         "it is no better than when it began",
-        "the steps are too small or too few, or the weights favour another aim",
-        "raise learning_rate or total_steps, or leave the weights to weighting = 'auto'",
+        "the steps are of the wrong size or too few, or the weights favour another aim",
+        remedies.for_no_gain,
     ),
-    _unheard: ("its advantage stays near 0", "no signal, or too little weight", "raise its weight, or merge it"),
-    _lagging: (
-        "its normalised deviation is far from 1",
-        "the statistics lag a shifted distribution",
-        "lower ema_decay, or re-estimate (drift_ratio, reestimate)",
+    _unheard: Symptom(
+        "its advantage stays near 0", "no signal, or too little weight", lambda _: "raise its weight, or merge it"
     ),
-    _swinging: ("it swings wildly", "it is noisy or sparse, and grouped too finely", "lower its weight, or merge it"),
-    _climbing: ("the KL climbs", "the steps add up to too much", "raise kl_coef, or lower learning_rate"),
-    _traded: ("it falls while the total rises", "it is being traded away", "weight it, or give it a limit"),
-    _collapsed: ("it collapses in the first updates", "cold statistics", "raise warmup_steps"),
+    _lagging: Symptom(
+        "its normalised deviation is far from 1", "the statistics lag a shifted distribution", remedies.for_lag
+    ),
+    _swinging: Symptom(
+        "it swings wildly", "it is noisy or sparse, and grouped too finely", lambda _: "lower its weight, or merge it"
+    ),
+    _climbing: Symptom("the KL climbs", "the steps add up to too much", remedies.for_large_steps),
+    _traded: Symptom(
+        "it falls while the total rises",
+        "it is being traded away",
+        lambda _: "weight it more, or tighten a limit on it",
+    ),
+    _collapsed: Symptom("it collapses in the first updates", "cold statistics, or large steps", remedies.for_collapse),
 }
-_ABOUT_TRENDS = (failures.falls_on_purpose, failures.task_stands_still, failures.no_better, _traded, _collapsed)
+_ABOUT_TRENDS = (failures.falls_on_purpose, failures.task_lost, failures.no_better, _traded, _collapsed)
+
+
+def _last_step(method: Method) -> int:
+    return method.program["updates"] * method.program["steps_per_update"]
+
+
+def _diverged(method: Method) -> dict[int, int]:
+    """The runs whose own steps broke them, each with its step: the weights overflowed, or the policy leapt first."""
+    found = {
+        x["id"]: x["env_steps"]
+        for x in method.entries
+        if x["env_steps"] < _last_step(method) and x["status"] == "diverged"
+    }
+    for number, run in method.curves.reindex(columns=["kl", "invalid_steps"]).groupby("run"):
+        curves = run.droplevel("run")
+        if (is_broken := curves["invalid_steps"] > 0).any() and (
+            curves["kl"].loc[: is_broken.idxmax()] > _WILD_KL
+        ).any():
+            found.setdefault(number, int(is_broken.idxmax()))
+    return found
 
 
 def _non_finite(method: Method) -> Iterator[Finding]:
     """However few seeds show it, since the episodes that are left out may be the worst."""
+    if diverged := _diverged(method):
+        symptom, cause = "it diverged", "the gradient steps are too large"
+        seeds = f"{len(diverged)} of {len(method.runs)}"
+        yield Finding(
+            method.label, symptom, "the policy", min(diverged.values()), seeds, cause, remedies.for_divergence(method)
+        )
     counts = method.curves.reindex(columns=["invalid_steps", "episodes"]).fillna(0)
-    broken, evaluated = counts[counts["invalid_steps"] > 0].index, method.invalid["went_nan"]
+    counts = counts[~counts.index.get_level_values("run").isin(list(diverged))]
+    invalid = method.invalid.drop(index=list(diverged), errors="ignore")
+    broken, evaluated = counts[counts["invalid_steps"] > 0].index, invalid["went_nan"]
     shares = []
     if evaluated.any():
-        shares.append(f"{evaluated.sum():.0f} of {method.invalid.to_numpy().sum():.0f} evaluated episodes")
+        shares.append(f"{evaluated.sum():.0f} of {invalid.to_numpy().sum():.0f} evaluated episodes")
     if len(broken):
         shares.append(f"{100 * counts['invalid_steps'].sum() / counts.to_numpy().sum():.2g}% of those in training")
     if shares:
-        seeds = len({*broken.get_level_values("run"), *evaluated.index[evaluated > 0]})
-        last = method.program["updates"] * method.program["steps_per_update"]
+        count = len({*broken.get_level_values("run"), *evaluated.index[evaluated > 0]})
         yield Finding(
             method.label,
             f"{' and '.join(shares)} went NaN or infinite, and are left out of every figure",
             "the environment",
-            int(min(broken.get_level_values("env_steps"), default=last)),
-            f"{seeds} of {len(method.runs)}",
+            int(min(broken.get_level_values("env_steps"), default=_last_step(method))),
+            f"{count} of {len(method.runs)}",
             "the simulation blows up, or a term divides by zero",
             "shorten the time step, bound the actions, or end the episode before that state",
         )
@@ -161,34 +206,58 @@ def _missed_limits(method: Method) -> Iterator[Finding]:
         if 2 * len(missed := [target for target in targets if not target["met"]]) >= len(targets):
             values = [target["value"] for target in missed if target["value"] is not None]
             reached = f"it ends at {np.mean(values):.4g}" if values else "it has no value"
+            gaps, is_infinite = gaps_text(missed), any("infinite" in target for target in missed)
             yield Finding(
                 method.label,
-                f"the limit is missed: {reached}, and should be {bounds_text(targets[0])}",
+                f"the limit is missed: {reached}{f' ({gaps})' * bool(gaps)}, and should be {bounds_text(targets[0])}",
                 f"limit {name}",
-                method.program["updates"] * method.program["steps_per_update"],
+                _last_step(method),
                 f"{len(missed)} of {len(targets)}",
-                "it is out of reach, alone or with the other limits, or the run was too short",
-                "loosen it towards the value reached, or raise total_steps",
+                "the metric overflows, or divides by zero"
+                if is_infinite
+                else "it is out of reach, alone or with the other limits, or the run was too short",
+                "give it a finite value on those steps, or NaN for none"
+                if is_infinite
+                else remedies.for_missed_limit(method),
             )
+
+
+def _shown_by_half(method: Method, symptom: Symptom, hits: list[tuple[str, int]], seeds: int) -> Iterator[Finding]:
+    steps = defaultdict(list)
+    for where, step in hits:
+        steps[where].append(int(step))
+    for where, found in steps.items():
+        if 2 * len(found) >= seeds:
+            count = f"{len(found)} of {seeds}"
+            yield Finding(method.label, symptom.name, where, min(found), count, symptom.cause, symptom.remedy(method))
+
+
+def _findings(method: Method) -> Iterator[Finding]:
+    yield from _non_finite(method)
+    diverged, is_front = _diverged(method), bool(method.program.get("objectives"))
+    if len(diverged) == len(method.runs):
+        return  # Any other symptom would only be a consequence.
+    yield from _missed_limits(method)
+    entries = [x for x in method.entries if x["return"] is not None and x["id"] not in diverged]
+    for judge, symptom in OF_RESULTS.items() if not is_front else ():
+        hits = [(where, entry["env_steps"]) for entry in entries for where in judge(entry, method)]
+        yield from _shown_by_half(method, symptom, hits, len(entries))
+
+    warmup_steps = method.program["warmup_updates"] * method.program["steps_per_update"]
+    runs = [
+        run.droplevel("run").loc[warmup_steps + 1 :]
+        for number, run in method.curves.groupby("run")
+        if number not in diverged
+    ][:_SEEDS_READ]
+    for rule, symptom in OF_CURVES.items():
+        if is_front and rule is not _climbing:
+            continue  # A front's curves average over preferences, some of which ask for a low return.
+        if rule in _ABOUT_TRENDS and "difficulty" in method.curves:
+            continue  # A curriculum makes the task harder as fast as it is learned.
+        hits = [hit for run in runs if len(run) >= _FEWEST_POINTS for hit in rule(run, method)]
+        yield from _shown_by_half(method, symptom, hits, len(runs))
 
 
 def diagnose(methods: Sequence[Method]) -> list[Finding]:
     """The symptoms that at least half of a method's seeds show."""
-    findings = [finding for method in methods for finding in (*_non_finite(method), *_missed_limits(method))]
-    for method in methods:
-        warmup_steps = method.program["warmup_updates"] * method.program["steps_per_update"]
-        runs = [run.droplevel("run").loc[warmup_steps + 1 :] for _, run in method.curves.groupby("run")][:_SEEDS_READ]
-        for rule, (symptom, cause, remedy) in RULES.items():
-            if method.program.get("objectives") and rule is not _climbing:
-                continue  # A front's curves average over preferences, some of which ask for a low return.
-            if rule in _ABOUT_TRENDS and "difficulty" in method.curves:
-                continue  # A curriculum makes the task harder as fast as it is learned.
-            steps = defaultdict(list)
-            for where, step in (hit for run in runs if len(run) >= _FEWEST_POINTS for hit in rule(run, method)):
-                steps[where].append(int(step))
-            findings += [
-                Finding(method.label, symptom, where, min(hits), f"{len(hits)} of {len(runs)}", cause, remedy)
-                for where, hits in steps.items()
-                if 2 * len(hits) >= len(runs)
-            ]
-    return findings
+    return [finding for method in methods for finding in _findings(method)]

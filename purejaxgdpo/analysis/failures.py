@@ -1,40 +1,75 @@
 """Signs that a run has failed at its task, however healthy its optimisation looks.
 
-Each rule reads one run's curves, and gives (where, step) for each time it fires.
+A rule on curves gives (where, step) for each time it fires. A rule on a run's final evaluation gives only where.
 """
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
 from purejaxgdpo.analysis.results import Method
+from purejaxgdpo.core import tasks
 
 Hits = Iterator[tuple[str, int]]
+Entry = Mapping[str, Any]  # A run's in summary.json.
 _EPISODES = 30  # In a stretch: enough that luck can't halve their mean.
 _FEWEST_STRETCHES = 4
-_TASK_WORDS = re.compile(r"forward|track|goal|progress|complet|success|distance|reach|task|correct", re.IGNORECASE)
+
+
+def falls(entry: Entry, method: Method) -> Iterator[str]:
+    """A reward as written may pay for a fast gait that falls in the end, so there only an early fall counts."""
+    if entry.get("goal_rate") is None or not (method.program.get("robot") or len(method.objectives) > 1):
+        return
+    share = entry["fall_rate"] - entry["goal_rate"]
+    limit = (method.program.get("environment") or {}).get("max_steps", 0)
+    if (share >= 0.6 and method.side_terms) or (share >= 0.9 and entry["episode_length"] < 0.25 * limit):
+        yield "the robot"
+
+
+def _is_unmoved(entry: Entry, term: str) -> bool | None:
+    """Whether a term is less than a fifth of the way from doing nothing to its best steps. None for a constant."""
+    mean, peak, idle = entry["rewards_per_step"][term], entry["task"]["peak"][term], entry["task"]["idle"].get(term)
+    if not idle:  # Such as a goal. If it is a cost, doing nothing is as good as can be.
+        return None if mean < 0 and peak <= 0 and idle == 0 else mean == 0 or (idle == 0 and mean < 0)
+    if max(abs(mean - idle), abs(peak - idle)) < 1e-4 * abs(idle):
+        return None
+    return mean - idle < 0.2 * max(peak - idle, 0.5 * abs(idle))
+
+
+def stands_still(entry: Entry, method: Method) -> Iterator[str]:
+    """Each of the task's terms is judged. In a reward as written, those that sound like it, or else all bonuses."""
+    if "task" not in entry or len(method.objectives) < 2 or any(falls(entry, method)):
+        return
+    terms = [term for term in entry["task"]["terms"] if method.weights[term] > 0]
+    if named := terms if method.side_terms else tasks.guess(terms):
+        yield from (f"term {term}" for term in named if _is_unmoved(entry, term))
+        return
+    bonuses = {term: _is_unmoved(entry, term) for term in terms if entry["task"]["peak"][term] > 0}
+    if method.program.get("robot") and set(bonuses.values()) - {None} == {True}:
+        yield "the robot"
 
 
 def _stretches(run: pd.DataFrame, method: Method) -> pd.DataFrame:
-    """Episodes pooled into stretches: the mean `return`, length, falls and weighted terms, by each one's last step."""
+    """Episodes pooled into stretches: the mean `task`, length, falls and weighted terms, by each one's last step."""
     ended = run.reindex(columns=[*method.returns, "episode_length", "fall_rate", "episodes"]).dropna()
-    for term, weight in method.objectives.items():
-        ended[f"rewards/{term}"] *= weight
+    ended["task"] = method.task_curve(ended)
+    for term in method.objectives:
+        ended[f"rewards/{term}"] *= method.weights[term]
     stretch = (ended["episodes"].cumsum() - ended["episodes"]).to_numpy() // _EPISODES
     counts = ended["episodes"].groupby(stretch).sum()
     means = ended.mul(ended["episodes"], axis=0).groupby(stretch).sum().div(counts, axis=0)
     return means.set_index(ended.index.to_series().groupby(stretch).max().to_numpy())
 
 
-def _end(stretches: pd.DataFrame) -> pd.Series:
+def _end(stretches: pd.DataFrame | pd.Series) -> Any:
     return stretches.tail(max(2, len(stretches) // 10)).mean()
 
 
 def falls_on_purpose(run: pd.DataFrame, method: Method) -> Hits:
     """Episodes shorten and costs shrink with them. Reaching a goal sooner does that too, but it gains something."""
     stretches = _stretches(run, method)
-    if len(stretches) < _FEWEST_STRETCHES or len(method.objectives) < 2:
+    if len(stretches) < _FEWEST_STRETCHES or len(method.objectives) < 2 or method.has_automatic_sides:
         return
     early = stretches.iloc[: max(1, len(stretches) // 5)]
     first, last = early.loc[early["episode_length"].idxmax()], _end(stretches)
@@ -51,33 +86,29 @@ def falls_on_purpose(run: pd.DataFrame, method: Method) -> Hits:
         yield "the robot", stretches.index[stretches["episode_length"] > 0.7 * first["episode_length"]].max()
 
 
-def task_stands_still(run: pd.DataFrame, method: Method) -> Hits:
-    """The task's terms are those whose names say so, or else the first. They are judged per step."""
-    stretches = _stretches(run, method)
-    terms = [term for term, weight in method.objectives.items() if weight]
-    if len(stretches) < _FEWEST_STRETCHES or len(terms) < 2 or method.fine_tuned:
-        return
-    rates = stretches[[f"rewards/{term}" for term in terms]].div(stretches["episode_length"], axis=0)
-    first, last = rates.iloc[0], _end(rates)
-    named = list(filter(_TASK_WORDS.search, terms))
-    at_a_third = _end(rates.loc[: run.index[len(run) // 3]])
-    other_bonus = max((last[f"rewards/{term}"] for term in terms if term not in named), default=0.0)
-    for term in named or terms[:1]:
-        before, after = first[f"rewards/{term}"], last[f"rewards/{term}"]
-        if before != 0 and abs(after / before - 1) < 1e-3:
-            continue  # A bonus for staying alive can't move.
-        unmoved = after - before <= max(0.1 * abs(before), 0.03 * last.abs().sum() * bool(named))
-        # Standing still tracks a command better than flailing does, so such a term rises at first, and stays low.
-        settled_low = 0 < after < min(2.5 * before, 1.1 * at_a_third[f"rewards/{term}"], 0.8 * other_bonus)
-        if unmoved or (settled_low and "track" in term.casefold()):
-            yield f"term {term}", stretches.index[0]
-
-
 def no_better(run: pd.DataFrame, method: Method) -> Hits:
+    """A named task that is a cost has a worse sum once the robot stays up, so its mean per step counts too."""
     stretches = _stretches(run, method)
-    if len(stretches) < _FEWEST_STRETCHES or method.fine_tuned:
+    if len(stretches) < _FEWEST_STRETCHES or method.fine_tuned or method.targets:
         return
-    returns = stretches["return"]
-    noise = returns.diff().tail(max(2, len(returns) // 2)).abs().median()
-    if _end(stretches)["return"] - returns.iloc[0] <= max(2 * noise, 0.02 * abs(returns.iloc[0])):
-        yield "the return", stretches.index[0]
+
+    def has_gained(curve: pd.Series) -> bool:
+        noise = curve.diff().tail(max(2, len(curve) // 2)).abs().median()
+        return _end(curve) - curve.iloc[0] > max(2 * noise, 0.02 * abs(curve.iloc[0]))
+
+    sums = stretches["task"]
+    if not has_gained(sums) and not (method.side_terms and has_gained(sums / stretches["episode_length"])):
+        yield "the task" if method.side_terms else "the return", stretches.index[0]
+
+
+def task_lost(run: pd.DataFrame, method: Method) -> Hits:
+    """The task ends with less than half of what it had gained, both per episode and per step."""
+    stretches = _stretches(run, method)
+    if len(stretches) < 2 * _FEWEST_STRETCHES or not method.side_terms or method.targets:
+        return
+    curves = [
+        x.rolling(3).mean().dropna() for x in (stretches["task"], stretches["task"] / stretches["episode_length"])
+    ]
+    lost = [x.max() - _end(x) > max(0.5 * (x.max() - x.iloc[0]), 0.25 * abs(x.max())) for x in curves]
+    if all(lost) and curves[1].idxmax() > curves[1].index[0]:
+        yield "the task", curves[1].idxmax()

@@ -31,6 +31,7 @@ def _shortfalls(results: pd.DataFrame, bounds: Sequence[Limit]) -> pd.Series:
     for limit in bounds:
         values = results[limit.column]
         total += (limit.sign * (limit.bound - values)).clip(lower=0).fillna(np.inf) / (values.max() - values.min() or 1)
+        total[results.get(f"infinite/{limit.column}", 0 * values) > 0] = np.inf
     return total.fillna(np.inf)
 
 

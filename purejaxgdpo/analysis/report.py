@@ -13,11 +13,11 @@ from matplotlib.figure import Figure
 
 from purejaxgdpo.analysis import curves, diagnosis, front_plot, fronts, report_pdf, statistics, tradeoffs
 from purejaxgdpo.analysis.files import TABLES, as_text, shown, write_figure, write_table
-from purejaxgdpo.analysis.results import Method
+from purejaxgdpo.analysis.results import Method, ranked
 from purejaxgdpo.analysis.statistics import FEWEST_SEEDS
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.runner.exploring import Explorer
-from purejaxgdpo.runner.folder import bounds_text
+from purejaxgdpo.runner.folder import bounds_text, gaps_text
 
 Block = tuple[str, Any]  # A kind that the template knows, and its content.
 _MOST_COMPARED, _MOST_DIAGNOSTICS = 6, 4
@@ -85,7 +85,9 @@ def _blocks(
     if any(method.program.get("objectives") for method in methods):
         yield "text", "A front's row is for equal shares, and its curves are means over all preferences."
     yield "text", "Interquartile means over seeds, with 95% bootstrap intervals. The return is the native one."
-    yield files.table("returns", [_returns_row(method) for method in methods])
+    if with_task := any(method.leads_with_task for method in methods):
+        yield "text", "The task's return is the sum of the task's terms, with the weights that they were trained with."
+    yield files.table("returns", [_returns_row(method, with_task) for method in methods])
     yield files.figure(
         "curves", curves.learning_curves(methods), "The learning curves of the return, each term and each metric"
     )
@@ -102,10 +104,10 @@ def _blocks(
         if figure := curves.per_step_curves(methods):
             yield files.figure("per-step", figure, "The learning curve of each term per step")
 
-    compared = sorted((m for m in methods if len(m.final)), key=lambda m: -m.final["return"].mean())[:_MOST_COMPARED]
+    compared = ranked([m for m in methods if len(m.final)])[:_MOST_COMPARED]
     if len(compared) > 1:
         yield "heading", "Probability of improvement"
-        among = f" These are the {len(compared)} with the highest returns." * (len(compared) < len(methods))
+        among = f" These are the {len(compared)} that do their task best." * (len(compared) < len(methods))
         yield "text", f"The chance that a seed of one method scores higher than a seed of the other.{among}"
         yield files.table("improvement", [_improvement_row(*pair) for pair in itertools.combinations(compared, 2)])
 
@@ -126,7 +128,7 @@ def _blocks(
         yield "text", "No known symptom."
     grouped = [m for m in methods if f"groups/{next(iter(m.program['value_heads']))}/weight" in m.curves]
     if len(grouped) > _MOST_DIAGNOSTICS:
-        yield "text", f"The groups of the {_MOST_DIAGNOSTICS} settings with the highest returns:"
+        yield "text", f"The groups of the {_MOST_DIAGNOSTICS} settings that do their task best:"
     for number, method in enumerate(curves.best(grouped, _MOST_DIAGNOSTICS), 1):
         yield files.figure(f"groups{number}", curves.group_diagnostics(method), f"The reward groups of {method.label}")
 
@@ -155,13 +157,13 @@ def _front_blocks(
 def _term(metric: str) -> str:
     """A term's column. One that has the name of a column of ours keeps its prefix."""
     term = metric.removeprefix("rewards/")
-    return metric if term in ("method", "seeds", "diverged", "return", "against") else term
+    return metric if term in ("method", "seeds", "diverged", "return", "against", "task's return") else term
 
 
-def _returns_row(method: Method) -> dict[str, Any]:
-    estimates = {
-        _term(name): statistics.interquartile_mean(scores.dropna().to_numpy()) for name, scores in method.final.items()
-    }
+def _returns_row(method: Method, with_task: bool) -> dict[str, Any]:
+    columns = {"task's return": method.task_returns} if with_task else {}
+    columns |= {_term(name): method.final[name] for name in method.returns if name in method.final}
+    estimates = {name: statistics.interquartile_mean(scores.dropna().to_numpy()) for name, scores in columns.items()}
     return {"method": method.label, "seeds": len(method.final), "diverged": method.diverged, **estimates}
 
 
@@ -175,13 +177,14 @@ def _metrics_row(method: Method) -> dict[str, Any]:
 
 def _limit_row(method: Method, name: str) -> dict[str, Any]:
     targets = method.targets[name]
+    gaps = gaps_text(targets)
     values = pd.Series([target["value"] for target in targets], dtype=float).dropna()
     return {
         "method": method.label,
         "quantity": name,
         "limit": bounds_text(targets[0]),
         "reached": statistics.interquartile_mean(values.to_numpy()),
-        "met": f"{sum(target['met'] for target in targets)} of {len(targets)} seeds",
+        "met": f"{sum(target['met'] for target in targets)} of {len(targets)} seeds" + f"; {gaps}" * bool(gaps),
     }
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.runner import stored_settings
 from purejaxgdpo.runner.folder import Folder, figures
 
@@ -40,12 +40,14 @@ class Method:
     invalid: pd.DataFrame  # Indexed by run: how many episodes of the evaluation `went_nan`, and how many `ended`.
     targets: dict[str, list[dict[str, Any]]]  # By limited quantity: each run's entry in summary.json.
     fine_tuned: bool  # It began with another run's weights.
+    entries: Sequence[dict[str, Any]] = ()  # Its runs' in summary.json, once it has finished.
     folder: Folder | None = None
     is_trained: bool = True  # False for what only stands beside a training's own results.
 
     def beside(self, sweep: str, label: str) -> "Method":
         """Another row for the same task, with no curves, limits or lost episodes yet."""
         nothing: Any = {"curves": self.curves.iloc[:0, :0], "invalid": self.invalid.iloc[:0], "targets": {}}
+        nothing["entries"] = ()
         return replace(self, sweep=sweep, label=label, finished=True, diverged=0, is_trained=False, **nothing)
 
     @property
@@ -55,8 +57,43 @@ class Method:
 
     @property
     def returns(self) -> list[str]:
-        """The metrics for the native return and for each term."""
-        return ["return", *(f"rewards/{term}" for term in self.program["terms"])]
+        """The metrics for the native return and for each term. A named task's terms lead, and the return is last."""
+        terms = [f"rewards/{term}" for term in sorted(self.program["terms"], key=lambda x: x not in self.task_terms)]
+        return [*terms, "return"] if self.side_terms else ["return", *terms]
+
+    @property
+    def task_terms(self) -> list[str]:
+        return list(self.program.get("task", self.objectives))
+
+    @property
+    def side_terms(self) -> list[str]:
+        return [term for term in self.objectives if term not in self.task_terms]
+
+    @property
+    def has_automatic_sides(self) -> bool:
+        return bool(self.side_terms) and self.config.get("weighting") == "auto" and "side_pull" in self.config
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each term's, as it was trained on."""
+        prefix = "reward_weights."
+        own = {key.removeprefix(prefix): x for key, x in self.config.items() if key.startswith(prefix)}
+        given = {plain(name): x for name, x in {**self.config.get("reward_weights", {}), **own}.items()}
+        return {term: own.get(term, given.get(plain(term), x)) for term, x in self.program["terms"].items()}
+
+    @property
+    def task_returns(self) -> pd.Series:
+        """Each sound run's, from the final evaluation. Empty if that named no task."""
+        return pd.Series({x["id"]: x["task"]["return"] for x in self.entries if "task" in x}, dtype=float).dropna()
+
+    @property
+    def leads_with_task(self) -> bool:
+        return any(x["task"]["return"] != x["return"] for x in self.entries if "task" in x)
+
+    def task_curve(self, table: pd.DataFrame) -> pd.Series:
+        """The task's weighted terms, summed, from a table that has the columns `returns`."""
+        weights, terms = self.weights, self.task_terms if self.side_terms else self.program["terms"]
+        return sum(weights[term] * table[f"rewards/{term}"] for term in terms)
 
     @property
     def objectives(self) -> dict[str, float]:
@@ -76,6 +113,16 @@ class Method:
         return words.get(kind, rest or name)
 
 
+def ranked(methods: Sequence[Method]) -> list[Method]:
+    """The best first: by the task's return if all have one, and otherwise by the native return."""
+    by_task = all(len(method.task_returns) == len(method.final) for method in methods)
+
+    def score(method: Method) -> float:
+        return np.nan_to_num((method.task_returns if by_task else method.final["return"]).mean(), nan=-np.inf)
+
+    return sorted(methods, key=score, reverse=True)
+
+
 def load(paths: Sequence[Path], checkpoint: str = "last", greedy: bool = False) -> list[Method]:
     """Finished or not. Labels tell methods apart by as little as they can: algorithm, grid, task, folder."""
     folders = [Folder(path) for path in dict.fromkeys(path.resolve() for path in paths)]
@@ -90,7 +137,7 @@ def load(paths: Sequence[Path], checkpoint: str = "last", greedy: bool = False) 
         methods += _methods(folder, record, name, final_runs(folder, False, checkpoint))
         for x in _methods(folder, record, name, final_runs(folder, True, checkpoint)) if greedy else ():
             extra = x.beside(f"{name} (greedy)", x.label.replace(name, f"{name} (greedy)", 1))
-            methods.append(replace(extra, diverged=x.diverged, invalid=x.invalid, targets=x.targets))
+            methods.append(replace(extra, diverged=x.diverged, invalid=x.invalid, targets=x.targets, entries=x.entries))
     return methods
 
 
@@ -151,6 +198,7 @@ def _methods(
             invalid=invalid,
             targets={key: [limited[run][key] for run in ids] for key in limited[ids[0]]} if finished else {},
             fine_tuned=settings.init_from is not None,
+            entries=[summary[run] for run in ids] if summary else (),
             folder=folder,
         )
 

@@ -1,4 +1,4 @@
-"""What each reward term does in a short rollout: its size, its sparsity, its signal, and whom it agrees with."""
+"""What each reward term does in a short rollout: its size, sparsity, signal and pull, and whom it agrees with."""
 
 import itertools
 import json
@@ -11,18 +11,18 @@ from jax import Array
 
 from purejaxgdpo.core import debugging, returns
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.envs import Env, batch, stepping
-from purejaxgdpo.envs.stepping import Transition
+from purejaxgdpo.envs import Box, Env, batch, stepping
+from purejaxgdpo.rules import gradients
 from purejaxgdpo.runner.trained import TrainedPolicy
 
 RELATED = 0.3  # Terms agree or conflict when their advantages correlate by more than this.
-_ENVS, _GAMMA, _LAMBDA, _MOST_FEATURES, _MOST_PAIRS = 64, 0.99, 0.95, 256, 8
+_ENVS, _GAMMA, _LAMBDA, _MOST_FEATURES, _MOST_PAIRS = 64, 0.95, 0.95, 256, 8
+_DRAWS = 16  # Of a trained policy's discrete action, to estimate its probabilities.
 
 
 class Measurements(NamedTuple):
-    table: pd.DataFrame  # By term, with its native weight applied: mean, std, active, signal, share, dead.
+    table: pd.DataFrame  # By term, with its native weight applied: mean, std, active, signal, share, pull, dead.
     correlations: pd.DataFrame  # Between the live terms' advantages.
-    native_weights: dict[str, float]
     remainder: str | None = None  # It has no signal of its own, and belongs in no group.
 
     def pairs(self, sign: int) -> list[tuple[str, str, float]]:
@@ -38,7 +38,7 @@ class Measurements(NamedTuple):
         }
 
     def describe(self) -> str:
-        formats = dict.fromkeys(("mean", "std", "signal"), "{:.3g}".format) | dict.fromkeys(
+        formats = dict.fromkeys(("mean", "std", "signal", "pull"), "{:.3g}".format) | dict.fromkeys(
             ("active", "share"), "{:.1%}".format
         )
         lines = [
@@ -46,6 +46,8 @@ class Measurements(NamedTuple):
             "",
             "mean and std are the scale per step; active is the share of steps that are not 0 (low means sparse);",
             "signal is the deviation of its advantage, and share its part of all the signal.",
+            "pull is the size of its policy gradient for each unit of signal. It is about 1 if that is all noise.",
+            "Costs follow the actions closely and so pull hardest, which is why equal weights stop a robot.",
             "A dead term said nothing in this rollout: it is constant, or a goal that this policy never reaches.",
             *[f"{self.remainder} only makes the sum come out, so it is no objective."] * bool(self.remainder),
             "",
@@ -58,7 +60,7 @@ class Measurements(NamedTuple):
 
 @debugging.nans_allowed
 def measure(env: Env, steps: int, policy: TrainedPolicy | None = None) -> Measurements:
-    transitions = _roll_out(env, steps // _ENVS, policy)
+    transitions, scores = _roll_out(env, steps // _ENVS, policy)
     valid = transitions.valid
     if valid.sum() < 2:
         raise InputError("Every step of the rollout gave a NaN or an infinity, so there is nothing to measure.")
@@ -75,10 +77,15 @@ def measure(env: Env, steps: int, policy: TrainedPolicy | None = None) -> Measur
         "active": (rewards != 0).mean(axis=0),
         "signal": signal,
         "share": signal / (signal.sum() or 1),
+        "pull": np.where(
+            speaks,
+            _pulls(transitions.observation[valid][:, : env.actor_inputs], advantages, [x[valid] for x in scores]),
+            0.0,
+        ),
         "dead": dead,
     }
     correlations = pd.DataFrame(advantages, columns=env.terms).loc[:, speaks].corr().fillna(0)
-    return Measurements(pd.DataFrame(columns, env.terms), correlations, dict(env.reward_weights), env.remainder_term)
+    return Measurements(pd.DataFrame(columns, env.terms), correlations, env.remainder_term)
 
 
 def _roll_out(env: Env, length: int, policy: TrainedPolicy | None) -> Any:
@@ -88,24 +95,43 @@ def _roll_out(env: Env, length: int, policy: TrainedPolicy | None) -> Any:
     ):
         raise InputError("That policy was trained on an environment with other observations or actions.")
 
-    def act(memory: Any, observation: Array, key: Array) -> tuple[Any, Array]:
-        if policy:
-            return policy.act(memory, observation, key)
-        space = env.action_space  # Logits of zero are a fresh policy: uniform, or a unit Gaussian.
-        return memory, space.to_env(space.sample(jax.numpy.zeros(space.num_logits), space.noise(key)))
+    space = env.action_space
+    fresh = jax.numpy.zeros(space.num_logits)  # The logits of a fresh policy: uniform, or a unit Gaussian.
 
-    def one_step(carry: tuple[batch.Batch, Any], key: Array) -> tuple[Any, Transition]:
+    def act(before: Any, observation: Array, key: Array) -> tuple[Any, Array, Any]:
+        drawn = space.sample(fresh, space.noise(key))
+        if not policy:
+            return before, space.to_env(drawn), space.scores(fresh, drawn)
+        memory, action = policy.act(before, observation, key)
+        if isinstance(space, Box):  # The policy has drawn the same noise from this key.
+            return memory, action, space.scores(fresh, drawn)
+        likely = jax.vmap(lambda key: policy.act(before, observation, key)[1])(jax.random.split(key, _DRAWS))
+        return memory, action, space.scores(jax.numpy.log(jax.nn.one_hot(likely, space.size).mean(axis=0)), action)
+
+    def one_step(carry: tuple[batch.Batch, Any], key: Array) -> tuple[Any, Any]:
         action_key, env_key = jax.random.split(key)
-        memory, action = jax.vmap(act)(carry[1], carry[0].observation, jax.random.split(action_key, _ENVS))
+        memory, action, scores = jax.vmap(act)(carry[1], carry[0].observation, jax.random.split(action_key, _ENVS))
         envs, transition = batch.step(env, carry[0], action, env_key)
-        return (envs, stepping.where(transition.done, fresh_memory, memory)), transition
+        return (envs, stepping.where(transition.done, fresh_memory, memory)), (transition, scores)
 
     fresh_memory = jax.vmap(lambda _: policy.memory if policy else ())(np.arange(_ENVS))
 
-    def run(key: Array) -> Transition:
+    def run(key: Array) -> Any:
         return jax.lax.scan(one_step, (batch.start(env, key, _ENVS), fresh_memory), jax.random.split(key, length))[1]
 
     return jax.device_get(jax.jit(run)(jax.random.key(0)))
+
+
+def _pulls(observations: np.ndarray, advantages: np.ndarray, scores: list[Any]) -> np.ndarray:
+    """The length of each standardised advantage's gradient for a linear policy, over that of pure noise."""
+
+    def standardized(x: np.ndarray) -> Any:
+        return ((x - x.mean(axis=0)) / np.where(x.std(axis=0) > 0, x.std(axis=0), 1.0)).astype(np.float32)
+
+    features, valid = standardized(observations[:, :_MOST_FEATURES].astype(float)), np.ones(len(advantages), bool)
+    found = gradients.last_layer(standardized(advantages), features, (scores[0], scores[1]), jax.numpy.asarray(valid))
+    of_noise = np.sqrt(sum(np.mean(np.sum(x**2, axis=1)) for x in scores) / len(valid))
+    return np.linalg.norm(found, axis=1) / (of_noise or 1.0)
 
 
 def _advantages(steps: Any, rewards: Any) -> np.ndarray:

@@ -31,7 +31,7 @@ class Envs:
 
 @dataclass
 class Inspect:
-    """Measure an environment's reward terms in a short rollout, and propose how to group and weigh them."""
+    """Measure an environment's reward terms in a short rollout, and propose which are the task."""
 
     env: tyro.conf.Positional[str]  # As for `train`.
     out: Path | None = None  # Write the proposal to this new .toml file, for `sweep`. None: print it.
@@ -47,7 +47,7 @@ class Inspect:
         steps = coerce(Annotated[int, Range(1024, 10**7)], self.steps, "--steps")
         if self.out and self.out.exists():
             raise InputError(f"{self.out} already exists, and is never overwritten. Choose another --out.")
-        from purejaxgdpo.analysis import grouping, terms
+        from purejaxgdpo.analysis import proposal, terms
         from purejaxgdpo.envs import briefing, registry
         from purejaxgdpo.runner import hosts, trained
 
@@ -57,18 +57,18 @@ class Inspect:
             env = registry.make(self.env, **options)
             hosts.say(f"{briefing.table(env)}\nCompiling a short rollout...")
             measured = terms.measure(env, steps, policy)
-        proposal = grouping.propose(measured)
+        proposed = proposal.propose(env, measured)
         if user_file := registry.file_and_function(self.env):
             home = self.out.resolve().parent if self.out else Path.cwd()
             name = f"{Path(os.path.relpath(user_file[0].resolve(), home)).as_posix()}:{user_file[1]}"
         else:
             name = registry.canonical(self.env)
-        experiment = grouping.experiment_file(proposal, name, options)
+        experiment = proposal.experiment_file(proposed, name, options)
         if self.out:
             self.out.parent.mkdir(parents=True, exist_ok=True)
             self.out.write_text(experiment, encoding="utf-8")
         if self.json:
-            print(json.dumps({**measured.as_json(), **proposal._asdict()}, indent=1))
+            print(json.dumps({**measured.as_json(), **proposed._asdict()}, indent=1))
         else:
-            print(measured.describe(), grouping.describe(proposal), sep="\n\n")
+            print(measured.describe(), proposal.describe(proposed), sep="\n\n")
             print(f"\nTrain it with: purejaxgdpo sweep {self.out}" if self.out else f"\n{experiment}")

@@ -112,6 +112,12 @@ class Export:
 
 def show_training(summary: dict[str, Any], folder: Folder) -> None:
     from purejaxgdpo.analysis import curves, diagnosis, results
+    from purejaxgdpo.runner import outputs
+
+    methods, plot = results.load([folder.path]), folder.path / "curves.png"
+    findings = diagnosis.diagnose(methods)
+    if any("task" in run for run in summary["runs"]):  # A summary that an earlier release finished stays as it is.
+        outputs.add_to_summary(folder, {"diagnosis": [finding._asdict() for finding in findings]})
 
     is_front = any(program.get("objectives") for program in folder.read_record()["programs"])
     print("With equal shares of the objectives:\n" * is_front + tables.results(summary["runs"], folder.units()))
@@ -119,13 +125,11 @@ def show_training(summary: dict[str, Any], folder: Folder) -> None:
         f"{summary['steps_per_second']:,} steps/s: {summary['train_seconds']:.0f} s of training, "
         f"after {summary['compile_seconds']:.0f} s of compiling."
     )
-    methods, plot = results.load([folder.path]), folder.path / "curves.png"
     curves.learning_curves(methods).savefig(plot)
     print(f"Learning curves: {plot}")
     if automatic := [x for x in methods if x.config.get("weighting") == "auto" or x.targets]:
         curves.weight_curves(automatic).savefig(folder.path / "weights.png")
         print(f"Weights: {folder.path / 'weights.png'}")
-    findings = diagnosis.diagnose(methods)
     print("Diagnosis:" if findings else "Diagnosis: no known symptom.")
     for finding in findings[:_MOST_FINDINGS]:
         print(f"- {finding}")

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from purejaxgdpo.runner.folder import bounds_text
+from purejaxgdpo.runner.folder import bounds_text, gaps_text, task_return
 
 Result = Mapping[str, Any]  # A run's entry in summary.json.
 _MOST_ROWS, _MOST_POINTS, _WIDTH = 32, 16, 120
@@ -22,14 +22,20 @@ def results(runs: Sequence[Result], units: Mapping[str, str]) -> str:
     if len(runs) > len(rows) or len(runs) > 1:
         rows |= {label or "mean": members for label, members in settings.items()}
 
+    leads_with_task = any(task_return(run) != run["return"] for run in runs)
+
     def per_episode(run: Result) -> list[tuple[str, Any]]:
         ends = [("length", run["episode_length"]), ("falls or goals", run.get("fall_rate"))]
-        return [("return", run["return"]), *run["rewards"].items(), *ends]
+        terms = [*_task_first(run, run["rewards"])]
+        if not leads_with_task:
+            return [("return", run["return"]), *terms, *ends]
+        own = len(run["task"]["terms"])
+        return [("task", task_return(run)), *terms[:own], *ends, *terms[own:], ("native return", run["return"])]
 
     def per_step(run: Result) -> list[tuple[str, Any]]:
         metrics = run.get("metrics", {}).items()
         labelled = [(f"{name} ({units[name]})" if name in units else name, x) for name, x in metrics]
-        return [*labelled, *run.get("rewards_per_step", {}).items()]
+        return [*labelled, *_task_first(run, run.get("rewards_per_step", {}))]
 
     tables = [_table(rows, per_episode, [_notes(members) for members in rows.values()])]
     if any(map(per_step, runs)):
@@ -37,6 +43,11 @@ def results(runs: Sequence[Result], units: Mapping[str, str]) -> str:
     if any(run.get("targets") for run in runs):
         tables += ["Limits:", _limits(rows)]
     return "\n".join(tables)
+
+
+def _task_first(run: Result, by_term: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    task = run.get("task", {}).get("terms", ())
+    return sorted(by_term.items(), key=lambda item: item[0] not in task)
 
 
 def fronts(measured: Mapping[str, Any], units: Mapping[str, str]) -> str:
@@ -103,8 +114,8 @@ def _limits(rows: Mapping[str, list[Result]]) -> str:
             met = sum(target["met"] for target in targets)
             verdict = f"met in {met} of {len(targets)}" if len(targets) > 1 else "met" if met else "not met"
             reached = f"reached {statistics.fmean(values):.5g}" if values else "no value"
-            lines.append([label, name, bounds_text(targets[0]), reached, verdict])
-    return tabulate(lines, tablefmt="plain", disable_numparse=True)
+            lines.append([label, name, bounds_text(targets[0]), reached, verdict, gaps_text(targets)])
+    return "\n".join(map(str.rstrip, tabulate(lines, tablefmt="plain", disable_numparse=True).splitlines()))
 
 
 def _table(

@@ -10,7 +10,7 @@ from purejaxgdpo.core.contract import shared_fields
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import StepLimit, coerce
 
-__all__ = ["num_updates", "planned_progress", "progress", "steps_per_update", "warmup_updates"]
+__all__ = ["num_updates", "pace", "planned_progress", "progress", "steps_per_update", "warmup_updates"]
 
 MAX_UPDATES = 2**31 - 1
 MAX_BATCH = 2**30
@@ -48,6 +48,11 @@ def planned_progress(config: Any, env: Any, iteration: ArrayLike, reaching_one: 
     warmup = warmup_updates(config, env)
     length = max(1, _planned_updates(config, env) - warmup - reaching_one)
     return jnp.minimum(jnp.asarray((jnp.asarray(iteration) - warmup) / length, jnp.float32), 1.0)
+
+
+def pace(config: Any, env: Any) -> float:
+    """How far `planned_progress` moves in an update."""
+    return 1 / max(1, _planned_updates(config, env) - warmup_updates(config, env))
 
 
 def check(config: Any, env: Any) -> None:

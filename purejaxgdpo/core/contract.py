@@ -76,6 +76,7 @@ class SharedFields:
     matmul_precision: str = "highest"
     reward_weights: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     groups: Mapping[str, Sequence[str]] | None = None  # None: one critic for the sum of all terms.
+    task: Sequence[str] = ()  # Empty: the environment's own.
     at_most: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     at_least: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 

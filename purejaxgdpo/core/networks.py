@@ -23,6 +23,7 @@ __all__ = [
     "Recurrence",
     "Stem",
     "denormalize",
+    "last_features",
     "preserve_values",
     "remember",
     "stem",
@@ -87,6 +88,7 @@ class Actor(nn.Module):
     @nn.compact
     def __call__(self, observation: Array, memory: Memory | None = None, steps: int = 1) -> Array:
         features = _features(self, observation[..., : self.inputs], memory.actor if memory else None, steps)
+        self.sow("intermediates", "features", features)
         output = layers.dense(self.space.size, layers.orthogonal(0.01), "output")(features)
         if not isinstance(self.space, Box):
             return output
@@ -121,6 +123,12 @@ def remember(networks: tuple[Any, ...], params: tuple[Params, ...], observation:
     pairs = zip(networks, params, strict=True)
     sown = (network.apply(weights, observation, memory, mutable="intermediates")[1] for network, weights in pairs)
     return Memory(*(x["intermediates"]["memory"][0] for x in sown))
+
+
+def last_features(actor: Any, params: Params, observation: Array, memory: Memory | None) -> Array:
+    """What the actor's last layer sees. For a network that sows no `features`, the observation stands in."""
+    sown = actor.apply(params, observation, memory, mutable="intermediates")[1].get("intermediates", {})
+    return sown.get("features", [observation])[0]
 
 
 def _scale(returns: Moments) -> Array:

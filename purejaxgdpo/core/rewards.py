@@ -45,6 +45,20 @@ class RewardGroups:
     names: tuple[str, ...]  # Sorted, so that the order in which they were written changes nothing.
     membership: np.ndarray  # [K, G]: whether term k is in group g.
     left_out: tuple[str, ...] = ()  # A remainder that no group holds.
+    side: tuple[str, ...] = ()  # The groups that hold no term of the task.
+
+    @property
+    def is_side(self) -> np.ndarray:
+        return np.isin(self.names, self.side)
+
+    @property
+    def is_task(self) -> np.ndarray:
+        return self.membership.any(axis=0) & ~self.is_side
+
+    def with_task(self, is_task_term: np.ndarray) -> "RewardGroups":
+        """A group that holds any term of the task belongs to the task, with all of its terms."""
+        holds_one = self.membership[is_task_term].any(axis=0)
+        return replace(self, side=tuple(name for name, held in zip(self.names, holds_one, strict=True) if not held))
 
     def plus(self, names: Sequence[str]) -> "RewardGroups":
         """With more value heads at the end, which hold no term."""
@@ -93,8 +107,15 @@ def partition(terms: Sequence[str], groups: Mapping[str, Sequence[str]], remaind
     return RewardGroups(names, membership, tuple(term for term in terms if term not in home and term not in names))
 
 
-def expand(pattern: str, terms: Sequence[str]) -> list[str]:
-    if pattern in terms or _is_absent(pattern, terms):
+def matches(pattern: str, terms: Sequence[str]) -> list[str]:
+    """The terms that a name or a glob stands for. Maybe none."""
+    if pattern in terms:
         return [pattern]
     glob = re.sub(r"-(?![^[]*])", "_", pattern.strip().casefold())  # As `plain`, but [0-3] stays a range.
-    return [term for term in terms if fnmatch.fnmatchcase(plain(term), glob)] or [match(pattern, terms, "reward term")]
+    return [term for term in terms if fnmatch.fnmatchcase(plain(term), glob)]
+
+
+def expand(pattern: str, terms: Sequence[str]) -> list[str]:
+    if _is_absent(pattern, terms):
+        return [pattern]
+    return matches(pattern, terms) or [match(pattern, terms, "reward term")]

@@ -40,6 +40,11 @@ class Discrete:
         """The action that `noise` selects. Noise 0 selects the most likely one."""
         return jnp.argmax(logits + noise, axis=-1)
 
+    def scores(self, logits: Array, action: Array) -> tuple[Array, Array]:
+        """The gradient of log π(action) by the logits, and zeros, since there is no deviation."""
+        score = jax.nn.one_hot(action, self.size) - jax.nn.softmax(logits)
+        return score, jnp.zeros_like(score[..., :1])
+
     def to_env(self, action: Array, squash: bool = False) -> Array:
         return action
 
@@ -109,6 +114,11 @@ class Box:
         Ratios and KL terms are the same before and after a tanh, and before it they cannot overflow.
         """
         return logits[..., : self.size] + jnp.exp(logits[..., self.size :]) * noise
+
+    def scores(self, logits: Array, action: Array) -> tuple[Array, Array]:
+        """The gradient of log π(action) by the means and by the log deviations, each scaled to a variance of 1."""
+        noise = (action - logits[..., : self.size]) * jnp.exp(-logits[..., self.size :])
+        return noise, (noise**2 - 1) / math.sqrt(2)
 
     def to_env(self, action: Array, squash: bool = False) -> Array:
         action = action.reshape(*action.shape[:-1], *self.shape)

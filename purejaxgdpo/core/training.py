@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from purejaxgdpo.core import budget, devices, rewards, schedules, settings
+from purejaxgdpo.core import budget, devices, rewards, schedules, settings, tasks
 from purejaxgdpo.core.contract import Check, Init, Metrics, Train, Update, shared_fields
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import is_key
@@ -37,6 +37,7 @@ def checked(config: Any, env: Any, check: Check | None = None) -> Any:
     config = schedules.checked(settings.coerced(config))
     budget.check(config, env)
     rewards.term_weights(env.reward_weights, shared_fields(config).reward_weights)
+    tasks.terms(env, shared_fields(config).task)
     if check is not None:
         check(config, env)
         if schedules.of(config):

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import mujoco
 from jax import Array
 
-from purejaxgdpo.core import jax_versions
+from purejaxgdpo.core import jax_versions, tasks
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs import brax_tasks, logs, physics, pushes, randomization, robot_metrics, warp
@@ -149,6 +149,7 @@ def maker(name: str) -> Maker:
         limit, randomizer = options.max_steps or DEFAULT_LIMIT, randomization.randomizer(options.randomize)
         measure = robot_metrics.of_brax(brax_tasks.ARM_TIPS.get(name))
         env = BraxEnv(source, limit, brax_tasks.TERMS[name], randomizer, measure)
+        env.task = tasks.AS_WRITTEN  # It is the benchmark's score.
         env.metric_units = {**env.metric_units, "tracking_error": "m" if name in brax_tasks.ARM_TIPS else "m/s"}
         return env
 

@@ -69,8 +69,9 @@ def _result(env: Env, steps: Any, column: str) -> Array:
     """A column of metrics.csv, for the episode that each step belongs to."""
     kind, _, name = column.partition("/")
     if kind == "metrics":
-        sums, counts = jnp.moveaxis(steps.measured[..., env.metric_names.index(name)], -1, 0)
-        return moments.divide(sums, counts)
+        index = env.metric_names.index(name)
+        sums, counts = jnp.moveaxis(steps.measured[..., index], -1, 0)
+        return jnp.where(steps.infinities[..., index] > 0, jnp.nan, moments.divide(sums, counts))  # NaN meets no bound.
     if name:
         return steps.totals[..., env.terms.index(name)] / (steps.length if kind == "per_step" else 1)
     return {"return": steps.totals[..., -1], "episode_length": steps.length, "fall_rate": 1.0 * steps.terminated}[kind]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxgdpo.core import tasks
 from purejaxgdpo.core.spaces import Box, Discrete
 from purejaxgdpo.envs.protocol import Env, Observation, Step, hidden_keys
 
@@ -25,6 +26,7 @@ def describe(env: Env) -> dict[str, Any] | None:
         actions = {"size": int(space.size)}
     return {
         "terms": {term: float(weight) for term, weight in env.reward_weights.items()},
+        "task": list(tasks.patterns(env)),
         "actions": actions,
         "observation": observation,
         "critic_only": hidden_keys(env, env.observation_shapes),
@@ -58,6 +60,7 @@ class Described(Env):
     def __init__(self, description: Mapping[str, Any], real: Callable[[], Env]) -> None:
         self.description, self.real = description, real
         self.reward_weights, self.max_steps = description["terms"], description["max_steps"]
+        self.task = description.get("task")
         self.critic_only = tuple(description["critic_only"])
         self.observation_categories = description.get("categories", {})
         self.remainder_term = description.get("remainder")

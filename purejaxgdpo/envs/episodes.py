@@ -6,10 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from purejaxgdpo.core import moments
 from purejaxgdpo.core.contract import Policy
-from purejaxgdpo.envs import stepping
+from purejaxgdpo.core.spaces import Box
+from purejaxgdpo.envs import endings, stepping
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.stepping import Episode, Transition
 
@@ -58,13 +61,17 @@ class Trial(NamedTuple):
     running: Array
     terminated: Array
     memory: Any
+    last_rewards: Array  # [N, K]: of each episode's latest step.
+    peak_rewards: Array  # [N, K]: its highest so far.
 
 
 def begin_trial(env: Env, policy: Policy, key: Array, numbers: Array, count: int, dials: Any = None) -> Trial:
     """Numbers from `count` on are padding."""
     starts = jax.vmap(lambda key: stepping.begin(env, key, dials))(_keys(jax.random.split(key)[0], numbers))
     memory = jax.vmap(lambda _: policy.memory)(numbers)
-    return Trial(jnp.int32(0), numbers, starts, numbers < count, jnp.zeros_like(numbers, bool), memory)
+    last = jnp.zeros((len(numbers), len(env.terms)), jnp.float32)
+    peak = jnp.full_like(last, jnp.finfo(last.dtype).min)
+    return Trial(jnp.int32(0), numbers, starts, numbers < count, jnp.zeros_like(numbers, bool), memory, last, peak)
 
 
 def play(env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool, until: Array | int) -> Trial:
@@ -75,7 +82,10 @@ def play(env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool, until
         action_keys = None if greedy else _keys(action_key, trial.numbers)
         memory, action = jax.vmap(policy.act)(trial.memory, trial.episodes.observation, action_keys)
         episodes, running, step = _advance(env, trial.episodes, trial.running, action, _keys(step_key, trial.numbers))
-        return Trial(trial.time + 1, trial.numbers, episodes, running, trial.terminated | step.terminated, memory)
+        last = stepping.where(step.valid, step.rewards, trial.last_rewards)
+        peak = stepping.where(step.valid, jnp.maximum(step.rewards, trial.peak_rewards), trial.peak_rewards)
+        terminated = trial.terminated | step.terminated
+        return Trial(trial.time + 1, trial.numbers, episodes, running, terminated, memory, last, peak)
 
     return jax.lax.while_loop(lambda trial: trial.running.any() & (trial.time < until), one_step, trial)
 
@@ -83,6 +93,39 @@ def play(env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool, until
 def trial_results(env: Env, trial: Trial, count: int) -> dict[str, Array]:
     ended, counted = trial.episodes, trial.numbers < count
     return stepping.summarize(env, ended, ended.sound & counted, trial.terminated, ~ended.sound & counted)
+
+
+def trial_gaps(env: Env, trial: Trial, count: int) -> dict[str, Array]:
+    """For each metric, the shares of steps that its mean leaves out, and on which it was infinite."""
+    ended: Any = trial.episodes
+    counted = ended.sound & (trial.numbers < count)
+    tallies = ended.length, ended.length[:, None] - ended.measured[:, 1], ended.infinities_measured
+    length, left_out, infinite = (moments.mean(x, counted) for x in tallies)
+    shares = {"left_out": moments.divide(left_out, length), "infinite": moments.divide(infinite, length)}
+    return {f"{key}/metrics/{name}": x[i] for key, x in shares.items() for i, name in enumerate(env.metric_names)}
+
+
+def trial_conduct(env: Env, trial: Trial, count: int, weights: Array, is_task: np.ndarray) -> dict[str, Array]:
+    """The share of episodes that reached a goal, the steps that falls lost, and each term's best step in an episode."""
+    ended = trial.episodes
+    counted = ended.sound & (trial.numbers < count)
+    at_goal = endings.at_goal(ended, trial.last_rewards, trial.terminated & counted, weights, is_task)
+    lost = (trial.terminated & ~at_goal) * (stepping.step_limit(env) - ended.length)
+    peaks = moments.mean(stepping.where(counted, trial.peak_rewards, 0.0), counted)
+    ends = {"goal_rate": moments.mean(at_goal, counted), "lost_steps": moments.mean(lost, counted)}
+    return ends | {f"peak/{term}": peaks[index] for index, term in enumerate(env.terms)}
+
+
+def idle(env: Env, policy: Policy, is_idle: Array) -> Policy:
+    """`policy`, or where `is_idle` one that does nothing: its continuous actions stay in the middle of their range."""
+    if not isinstance(space := env.action_space, Box):
+        return policy
+
+    def act(memory: Any, observation: Array, key: Array | None) -> tuple[Any, Array]:
+        memory, action = policy.act(memory, observation, key)
+        return memory, jnp.where(is_idle, space.to_env(jnp.zeros(space.size)).astype(action.dtype), action)
+
+    return policy._replace(act=act)
 
 
 def _keys(key: Array, numbers: Array) -> Array:

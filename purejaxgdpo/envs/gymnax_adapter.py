@@ -12,6 +12,7 @@ from gymnax.environments.classic_control.pendulum import angle_normalize
 from gymnax.environments.environment import Environment
 from jax import Array
 
+from purejaxgdpo.core import tasks
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import is_key
 from purejaxgdpo.core.spaces import Box
@@ -196,6 +197,8 @@ def maker(name: str) -> Maker:
         params = params.replace(**{key: value for key, value in options.own.items() if key not in arguments})
         params = step_limits.replaced(params, options.max_steps)
         limit = int(params.max_steps_in_episode)
-        return GymnaxEnv(source, params, limit, _SPLITS.get(name, _whole), options.as_format_1)
+        env = GymnaxEnv(source, params, limit, _SPLITS.get(name, _whole), options.as_format_1)
+        env.task = tasks.AS_WRITTEN  # It is the benchmark's score.
+        return env
 
     return Maker({**vars(usual_params), **arguments}, build)

@@ -1,10 +1,11 @@
 """Limits on the mean per step of a raw term or a metric: what their names mean, and how a batch stands against them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -16,7 +17,7 @@ from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.stepping import Transition
 from purejaxgdpo.rules.multipliers import Limit
 
-__all__ = ["measure", "resolve"]
+__all__ = ["measure", "quantities", "resolve"]
 
 _OF_EPISODES = ("return", "episode_length", "fall_rate")
 
@@ -80,26 +81,28 @@ def of_episodes(env: Env, at_most: Mapping[str, float], at_least: Mapping[str, f
 
 
 def measure(
-    env: Env, limits: tuple[Limit, ...], steps: Transition, reward: Array, mean_values: Array, gamma: ArrayLike
+    env: Env,
+    limits: tuple[Limit, ...],
+    steps: Transition,
+    reward: Array,
+    mean_values: Array,
+    gamma: ArrayLike,
+    is_task: np.ndarray | None = None,
 ) -> tuple[Array, list[Moments]]:
     """`reward` [T, N, heads] with the limits' last columns filled in, and each quantity's moments over the batch.
 
     A limit's reward is its quantity less the mean, so that a short episode saves nothing. A dive could still flatter
     the mean, so each step that a fall loses counts as a deviation worse than the mean. A fall is an ending that pays
-    less than the reward's `mean_values`, as a goal doesn't.
+    less than the reward's `mean_values`, as a goal doesn't. With `is_task`, only those heads tell which it is.
     """
-    own = slice(len(mean_values) - len(limits))
+    own = np.arange(len(mean_values) - len(limits)) if is_task is None else np.flatnonzero(is_task)
     worth = mean_values[own].sum()
     forfeited = jnp.clip(moments.divide(worth - reward[..., own].sum(axis=-1), jnp.abs(worth)), 0, 1)
     lost_steps = steps.terminated * forfeited / jnp.maximum(1 - gamma, 1 / stepping.step_limit(env))
     levels = []
-    for head, limit in enumerate(limits, -len(limits)):
-        kind, _, name = limit.column.partition("/")
-        if kind == "per_step" or steps.readings is None:
-            value, known = steps.rewards[..., env.terms.index(name)], steps.valid
-        else:
-            value, count = jnp.moveaxis(steps.readings[..., env.metric_names.index(name)], -1, 0)
-            known = steps.valid & (count > 0)
+    for head, (limit, (value, known)) in enumerate(
+        zip(limits, quantities(env, limits, steps), strict=True), -len(limits)
+    ):
         levels.append(moments.measure(value, known))
         gain = jnp.where(known, limit.sign * (value - levels[-1].mean), 0.0)
         charge = jnp.maximum(levels[-1].std, 0.25 * jnp.abs(levels[-1].mean))  # A steady quantity has no deviation.
@@ -107,12 +110,40 @@ def measure(
     return reward, levels
 
 
+def quantities(env: Env, limits: tuple[Limit, ...], steps: Transition) -> Iterator[tuple[Array, Array]]:
+    """For each limit: its quantity at each step, and whether the step had one."""
+    for limit in limits:
+        kind, _, name = limit.column.partition("/")
+        if kind == "per_step" or steps.readings is None or steps.is_infinite is None:
+            yield steps.rewards[..., env.terms.index(name)], steps.valid
+        else:
+            index = env.metric_names.index(name)
+            value, count = jnp.moveaxis(steps.readings[..., index], -1, 0)
+            yield _as_broken(limit, value, steps.valid & (count > 0), steps.valid & steps.is_infinite[..., index])
+
+
+def _as_broken(limit: Limit, value: Array, known: Array, is_infinite: Array) -> tuple[Array, Array]:
+    """A step with an infinite value counts as one that is well outside the bound, and worse than the others."""
+    finite = moments.measure(value, known)
+    size = jnp.abs(limit.bound) + finite.magnitude
+    return jnp.where(
+        is_infinite, limit.bound - 3 * limit.sign * jnp.where(size > 0, size, 1.0), value
+    ), known | is_infinite
+
+
 def verdicts(limits: tuple[Limit, ...], values: Mapping[str, float | None]) -> dict[str, dict[str, Any]]:
-    """For each limited quantity: its value among an evaluation's columns, whether that meets it, and its bounds."""
+    """For each limited quantity: its value among an evaluation's columns, whether that meets it, and its bounds.
+
+    A metric that lacks a value on some steps also has their share, as `left_out`. One that was infinite meets nothing.
+    """
     targets: dict[str, dict[str, Any]] = {}
     for limit in limits:
         value = values[limit.column]
         target = targets.setdefault(limit.name, {"value": value, "met": True})
         target["met"] &= value is not None and limit.sign * (value - limit.bound) >= 0
         target[limit.side] = limit.bound
+        for key in ("left_out", "infinite"):
+            if share := values.get(f"{key}/{limit.column}"):
+                target[key] = share
+        target["met"] &= "infinite" not in target
     return targets

@@ -1,6 +1,7 @@
 """MuJoCo Playground's tasks. They step as Brax's do, so only loading them is particular."""
 
 import contextlib
+import fnmatch
 import functools
 import importlib.util
 import subprocess
@@ -9,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 from unittest import mock
 
-from purejaxgdpo.core import jax_versions
+from purejaxgdpo.core import jax_versions, tasks
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.settings import dotted
 from purejaxgdpo.envs import randomization, robot_metrics, warp
@@ -18,6 +19,17 @@ from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.wrappers import with_action_repeat, with_kernel
 
 _GO1_MESHES = ("trunk", "hip", "thigh", "thigh_mirror", "calf")
+# The terms that are the task, by the first pattern that fits its name. Where none is there, the reward as written is.
+_TASK_TERMS = {
+    "*Joystick*": ("tracking*",),
+    "*Getup": ("orientation", "torso_height"),
+    "Go1*stand": ("height", "orientation"),
+    "Panda*": ("gripper_box", "box_target", "box_orientation", "residual"),
+    "AlohaSinglePegInsertion": ("*_reward", "*_z_up"),
+    "LeapCubeReorient": ("orientation", "position", "success", "termination"),
+    "*CubeRotateZAxis": ("angvel", "termination"),
+    "*": (),
+}
 
 
 def is_installed() -> bool:
@@ -60,6 +72,8 @@ def _build(name: str, options: Options) -> Env:
     if name in registry.dm_control_suite.ALL_ENVS and options.terms is None:  # Its logs are factors of a product.
         options = options._replace(terms={})
     env = adoption.read_by_formula(with_kernel(env, options.kernel), options)
+    named = next(terms for pattern, terms in _TASK_TERMS.items() if fnmatch.fnmatchcase(name, pattern))
+    env.task = tasks.matching(named, [term for term in env.terms if term != env.remainder_term]) or tasks.AS_WRITTEN
     return with_action_repeat(env, adoption.own_repeat(source, options))
 
 

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -39,6 +39,7 @@ class Env(abc.ABC):
     reward_weights: Mapping[str, float]  # Each term's name and native weight.
     action_space: Space
     max_steps: int
+    task: Sequence[str] | None = None  # The terms that are the task, by name or pattern. None: guessed from the names.
     critic_only: tuple[str, ...] = ("privileged_state",)  # Keys of a dict observation that the actor may not see.
     metric_units: Mapping[str, str] = {}  # Such as {"power": "W"}, for tables and plots.
     observation_categories: Mapping[str, int] = {}  # How many values a discrete key has; "" is the whole observation.

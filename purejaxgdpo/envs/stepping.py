@@ -24,6 +24,7 @@ class Episode(NamedTuple):
     length: Array
     totals: Array  # [K + 1]: each term's sum so far, then the native return.
     measured: Array | None = None  # [2, M]: each metric's sum so far, and the number of steps that had it.
+    infinities_measured: Array | None = None  # [M]: the number of steps on which each metric was infinite.
 
 
 class Transition(NamedTuple):
@@ -41,6 +42,8 @@ class Transition(NamedTuple):
     readings: Array | None = None  # [2, M]: each metric at this step, and whether the step had it.
     memory: Any = None  # A recurrent policy's, from before the observation.
     next_memory: Any = None  # After it, and before any reset.
+    infinities: Array | None = None  # [M]: on how many of the episode's steps so far each metric was infinite.
+    is_infinite: Array | None = None  # [M]: whether it is at this step.
 
     @property
     def done(self) -> Array:
@@ -57,7 +60,8 @@ def begin(env: Env, key: Array, dials: Mapping[str, Array] | None = None) -> Epi
     observation = env.flatten(observation)
     sound = _is_sound(observation)
     totals, measured = jnp.zeros(len(env.terms) + 1, jnp.float32), jnp.zeros((2, len(env.metric_names)), jnp.float32)
-    return Episode(settled(env, state), jnp.where(sound, observation, 0.0), sound, jnp.int32(0), totals, measured)
+    observation = jnp.where(sound, observation, 0.0)
+    return Episode(settled(env, state), observation, sound, jnp.int32(0), totals, measured, measured[0])
 
 
 def advance(env: Env, episode: Episode, action: Array, key: Array, limit: Array | int) -> tuple[Episode, Transition]:
@@ -80,6 +84,8 @@ def advance(env: Env, episode: Episode, action: Array, key: Array, limit: Array 
     known = sound & (jnp.abs(metrics) < _LARGEST)
     readings = jnp.stack([jnp.where(known, metrics, 0.0), known.astype(jnp.float32)])
     measured = readings + (0.0 if episode.measured is None else episode.measured)
+    is_infinite = sound & (jnp.abs(metrics) >= _LARGEST)
+    infinities = is_infinite + (jnp.float32(0) if episode.infinities_measured is None else episode.infinities_measured)
     terminated = sound & jnp.asarray(step.terminated, bool).reshape(())
     timed_out = jnp.asarray(step.truncated, bool).reshape(()) | (length >= step_limit(env))
     transition = Transition(
@@ -95,6 +101,8 @@ def advance(env: Env, episode: Episode, action: Array, key: Array, limit: Array 
         length=length,
         measured=measured,
         readings=readings,
+        infinities=infinities,
+        is_infinite=is_infinite,
     )
     forms: list[Any] = [jax.tree.structure(state) for state in (episode.state, step.state)]
     if forms[0] != forms[1]:
@@ -102,7 +110,7 @@ def advance(env: Env, episode: Episode, action: Array, key: Array, limit: Array 
             f"The state must keep its form, but it is {forms[0]} after a reset, and {forms[1]} after a step."
         )
     state = jax.tree.map(_as_before, step.state, episode.state)
-    return Episode(state, observation, sound, length, totals, measured), transition
+    return Episode(state, observation, sound, length, totals, measured, infinities), transition
 
 
 def step_limit(env: Env) -> int:

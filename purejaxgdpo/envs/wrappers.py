@@ -19,6 +19,7 @@ class Wrapper(Env):
         self.reward_weights = inner.reward_weights
         self.action_space = inner.action_space
         self.max_steps = inner.max_steps
+        self.task = inner.task
         self.critic_only = inner.critic_only
         self.metric_units = inner.metric_units
         self.observation_categories = inner.observation_categories
@@ -126,12 +127,13 @@ class ActionRepeat(Wrapper):
                 terminated | truncated, carry, (after, transition.terminated, transition.truncated)
             ), None
 
-        totals, measured = jax.tree.map(jnp.zeros_like, (state.totals, state.measured))
-        start = state._replace(totals=totals, measured=measured), jnp.array(False), jnp.array(False)
+        tallies = {name: jnp.zeros_like(getattr(state, name)) for name in ("totals", "measured", "infinities_measured")}
+        start = state._replace(**tallies), jnp.array(False), jnp.array(False)
         (episode, terminated, truncated), _ = jax.lax.scan(inner_step, start, jax.random.split(key, self.repeat))
         rewards = dict(zip(self.terms, episode.totals[:-1], strict=True))
         sums, counts = jnp.asarray(episode.measured)
         means = jnp.where(counts > 0, moments.divide(sums, counts), jnp.nan)
+        means = jnp.where(jnp.asarray(episode.infinities_measured) > 0, jnp.inf, means)
         metrics = dict(zip(self.inner.metric_names, means, strict=True))
         reward = jnp.where(episode.sound, episode.totals[-1], jnp.nan)
         return Step(episode, self._observation(episode), rewards, terminated, truncated, reward, metrics)

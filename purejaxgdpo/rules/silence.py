@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from purejaxgdpo.core import moments
 from purejaxgdpo.core.moments import Moments
@@ -25,10 +26,12 @@ class Hearing(NamedTuple):
     speaking: Array  # The group counts in the loss.
 
 
-def after_quiet_updates(patience: int, mute: bool = True) -> Rule:
+def after_quiet_updates(patience: int, mute: bool = True, is_task: ArrayLike = False) -> Rule:
     """A group is silent until it is first heard, and again after `patience` updates in which it isn't.
 
     `update(state, reward, terminated, valid)` gives a `Hearing`. Without `mute`, every group speaks all the same.
+    While all groups that `is_task` marks are silent, those of them with a reward speak: nothing else would move the
+    policy, and a critic's fading error leads to unfamiliar states, as it does in PPO.
     """
 
     def init(groups: int) -> SilenceState:
@@ -40,8 +43,9 @@ def after_quiet_updates(patience: int, mute: bool = True) -> Rule:
         new_level = ~_varies(before) & (before.weight > 0) & (jnp.abs(now.mean - before.mean) > 1e-6 * now.magnitude)
         heard = _varies(now) | ((now.mean != 0) & (new_level | (moments.mean(terminated, valid) > 0)))
         quiet_updates = jnp.where(heard, 0, jnp.minimum(state.quiet_updates + 1, patience))
-        hearing = Hearing(heard, heard | (not mute), (quiet_updates < patience) | (not mute))
-        return hearing, SilenceState(quiet_updates, now)
+        speaking = (quiet_updates < patience) | (not mute)
+        speaking |= is_task & ~jnp.any(speaking & is_task) & (now.mean != 0)
+        return Hearing(heard, heard | (not mute), speaking), SilenceState(quiet_updates, now)
 
     return Rule(init, update)
 

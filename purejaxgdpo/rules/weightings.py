@@ -21,7 +21,7 @@ __all__ = ["AdaptiveState", "AutoState", "ConstrainedState", "Evidence", "adapti
 
 
 class Evidence(NamedTuple):
-    """What a batch showed. All but `progress` and `levels` have an entry for each group."""
+    """What a batch showed. Up to `pays`, all but `progress` have an entry for each group."""
 
     speaking: Array
     fresh: Array  # Its statistics have just started over.
@@ -32,6 +32,9 @@ class Evidence(NamedTuple):
     deviation: Array | float = 1.0  # Of Â_g in this batch. It is 1 when σ_g is up to date.
     pays: Array | bool = True  # Its reward was above 0 on some step.
     levels: Sequence[Moments] = ()  # Of each limited quantity.
+    gram: Array | None = None  # [G, G]: the inner products of the groups' gradients, if there are side terms or limits.
+    ramp: Array | float = 1.0  # From 0 to 1: how much of their pull the side terms have earned.
+    pace: Array | float = 1.0  # How far `progress` moves in an update.
 
 
 def fixed() -> Rule:
@@ -43,7 +46,7 @@ class AutoState(NamedTuple):
 
 
 def auto(floor: float = 0.1, first_costs: float = 0.2, fade: float = 0.5) -> Rule:
-    """The reward's own ratios, w_g ∝ σ_g, with two changes.
+    """The weights inside the task: the reward's own ratios, w_g ∝ σ_g, with two changes.
 
     A group quieter than `floor` times the loudest is raised to that; more than two such groups share twice the floor.
     Costs, the groups that have never paid, start with at most `first_costs` of the others' weight between them, and

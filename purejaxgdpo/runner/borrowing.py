@@ -82,6 +82,16 @@ def fitting(plan: Plan, run: Run, shapes: Arrays, arrays: Arrays, heads: dict[st
             fields += [name for name in _CRITIC_FIELDS if not misfit(name)]
         else:
             warnings.warn("The other run's critic predicts other rewards, so the critic starts afresh.", stacklevel=2)
-    return {
-        own_names[field + rest]: array for field in fields for rest, array in flat_state.under(arrays, field).items()
-    }
+    taken = {field + rest: array for field in fields for rest, array in flat_state.under(arrays, field).items()}
+    if getattr(run.config, "reestimate", True):
+        taken = _with_rewards_forgotten(taken)
+    return {own_names[name]: array for name, array in taken.items()}
+
+
+def _with_rewards_forgotten(arrays: Arrays) -> Arrays:
+    """The reward may have changed in ways that no setting shows, so the first batch replaces its statistics.
+
+    Only the critic's units are needed until then, and with no weight they count for nothing in the average.
+    """
+    kept = {name: x for name, x in arrays.items() if not name.startswith(("advantage_stats", "rules/"))}
+    return {name: 0 * x if name == "return_stats/weight" else x for name, x in kept.items()}

@@ -4,7 +4,7 @@ import functools
 import math
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from purejaxgdpo.core import jax_versions, preferences, training
+from purejaxgdpo.core import contract, jax_versions, preferences, rewards, training
+from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs import episodes, limits, stepping, warp
 from purejaxgdpo.runner import flat_state, hosts, pacing, program
 from purejaxgdpo.runner.flat_state import Arrays
@@ -24,6 +25,9 @@ from purejaxgdpo.runner.program import BY_RUN
 
 _MOST_AT_ONCE, _STATE_BYTES = 1024, 2**26
 _COUNTS = ("episodes", "invalid_steps")
+_PER_STEP = ("per_step/", "metrics/", "left_out/", "infinite/")
+_IDLE_STEPS = 1000  # Enough to tell what doing nothing earns per step.
+UNLOGGED = ("left_out/", "infinite/", "peak/", "idle/", "goal_rate", "lost_steps")  # They are only in summary.json.
 
 
 class Evaluator:
@@ -40,6 +44,7 @@ class Evaluator:
     ) -> None:
         self.shares = preferences.shares(policies.preference_space, preference)
         self.env, self.policies, self.placement, self.count, self.greedy = run.env, policies, placement, count, greedy
+        self.is_task = np.isin(run.env.terms, run.task)
         with training.precision(run.config):
             episode = flat_state.size(jax.eval_shape(lambda: stepping.begin(run.env, jax.random.key(0))))
         # As many as training holds always fit.
@@ -50,9 +55,8 @@ class Evaluator:
         begin = self._mapped(self._begin_one).lower(*given)
         self._begin = program.compile_soon(begin, **program.RUNS_ONCE)
         trial = self._by_run(jax.eval_shape(flat_state.flatten, self.template))
-        self._play = program.compile_soon(
-            self._mapped(self._play_one, BY_RUN).lower(*given, trial), **jax_versions.QUICKER_CODE_GENERATOR
-        )
+        play = self._mapped(self._play_one, BY_RUN).lower(*given[:2], (np.int32(0), np.False_), trial)
+        self._play = program.compile_soon(play, **jax_versions.QUICKER_CODE_GENERATOR)
 
     def wait(self) -> None:
         self._begin.result(), self._play.result()
@@ -62,17 +66,22 @@ class Evaluator:
     ) -> list[dict[str, float]]:
         """Each run's mean results. `between` is called about every second, and may raise."""
         arrays = jax.tree.map(functools.partial(self.placement.put, spec=BY_RUN), self.policies.select(state))
-        inputs, chunk, parts = program.run_inputs(runs, self.placement), 8, []
-        for first in range(0, self.count, self.at_once):
-            trial, until, running = self._begin.result()(inputs, arrays, np.int32(first)), 0, np.True_
-            while running.any() and until < episodes.LATEST:
+        inputs = program.run_inputs(runs, self.placement)
+
+        def played(first: int, most_steps: int, is_idle: bool) -> dict[str, np.ndarray]:
+            trial, until, chunk, running = self._begin.result()(inputs, arrays, np.int32(first)), 0, 8, np.True_
+            while running.any() and until < most_steps:
                 between()
-                play, began, until = self._play.result(), time.monotonic(), min(until + chunk, episodes.LATEST)
-                trial, outcome = play(inputs, arrays, np.int32(until), trial)
+                play, began, until = self._play.result(), time.monotonic(), min(until + chunk, most_steps)
+                trial, outcome = play(inputs, arrays, (np.int32(until), np.bool_(is_idle)), trial)
                 running, results = hosts.fetch(outcome)
                 chunk = pacing.next_chunk(chunk, time.monotonic() - began, 2**24)
-            parts.append(results)
-        results = _pooled(parts)
+            return results
+
+        results = _pooled([played(first, episodes.LATEST, False) for first in range(0, self.count, self.at_once)])
+        if isinstance(self.env.action_space, Box) and len(self.env.terms) > 1:
+            idle = played(0, _IDLE_STEPS, True)
+            results |= {f"idle/{term}": idle[f"per_step/{term}"] for term in self.env.terms}
         return [{name: float(results[name][row]) for name in program.ordered(results)} for row in range(len(runs))]
 
     def _by_run(self, shapes: Arrays) -> Arrays:
@@ -98,18 +107,23 @@ class Evaluator:
         self.template = flat_state.shapes(trial)
         return flat_state.flatten(trial)
 
-    def _play_one(self, inputs: tuple[Any, Array], arrays: Arrays, until: Array, before: Arrays) -> tuple[Arrays, Any]:
+    def _play_one(self, inputs: tuple[Any, Array], arrays: Arrays, how: Any, before: Arrays) -> tuple[Arrays, Any]:
+        env, (until, is_idle) = self.env, how
         with program.tracing(self.policies.algorithm, inputs[0], "policy"):
+            policy, key = self._policy_and_key(inputs, arrays)
             trial = flat_state.unflatten(self.template, before)
-            trial = episodes.play(self.env, *self._policy_and_key(inputs, arrays), trial, self.greedy, until)
-            return flat_state.flatten(trial), (trial.running.any(), episodes.trial_results(self.env, trial, self.count))
+            trial = episodes.play(env, episodes.idle(env, policy, is_idle), key, trial, self.greedy, until)
+            weights = rewards.term_weights(env.reward_weights, contract.shared_fields(inputs[0]).reward_weights)
+            results = episodes.trial_results(env, trial, self.count) | episodes.trial_gaps(env, trial, self.count)
+            results |= episodes.trial_conduct(env, trial, self.count, weights, self.is_task)
+            return flat_state.flatten(trial), (trial.running.any(), results)
 
 
 def _pooled(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
     stacked = {name: np.array([part[name] for part in parts], float) for name in parts[0]}
 
     def mean(name: str, x: np.ndarray) -> np.ndarray:
-        is_per_step = name.startswith(("per_step/", "metrics/"))
+        is_per_step = name.startswith(_PER_STEP)
         weights = np.where(np.isnan(x), 0, stacked["episodes"] * (stacked["episode_length"] if is_per_step else 1))
         return np.where(weights > 0, x * weights, 0).sum(axis=0) / weights.sum(axis=0)
 
@@ -136,13 +150,39 @@ def result(run: Run, update: int, diverged_at: int, evaluation: Mapping[str, flo
         **run.identity(),
         "status": "diverged" if diverged else "finished" if finished else "unfinished",
         "env_steps": (diverged_at or update) * run.steps_per_update,
+        "task": _task(run, figure, evaluation.keys()),
         "return": figure("return"),
         "rewards": {term: figure(f"rewards/{term}") for term in run.env.terms},
         "rewards_per_step": {term: figure(f"per_step/{term}") for term in run.env.terms},
         "metrics": {name: figure(f"metrics/{name}") for name in run.env.metric_names},
-        "targets": limits.verdicts(run.limits, {limit.column: figure(limit.column) for limit in run.limits}),
+        "targets": limits.verdicts(run.limits, {name: figure(name) for name in evaluation}),
         "episode_length": figure("episode_length"),
         "fall_rate": figure("fall_rate"),
+        "goal_rate": figure("goal_rate"),
         "episodes": int(evaluation["episodes"]),
         "invalid_episodes": int(evaluation["invalid_steps"]),
+    }
+
+
+def _task(run: Run, figure: Callable[[str], Any], known: Collection[str]) -> dict[str, Any]:
+    """The task's terms with the run's own weights. For the diagnosis: their best steps, and what doing nothing earns.
+
+    Where a named task is a cost, a short episode would have the best sum. So, as in training, each step that a fall
+    loses counts as twice the mean.
+    """
+    own = rewards.term_weights(run.env.reward_weights, run.fields.reward_weights).tolist()
+    weights = {term: weight for term, weight in zip(run.env.terms, own, strict=True) if term in run.task}
+    if not run.side_terms:
+        weights = dict(zip(run.env.terms, own, strict=True))
+    total = None
+    if figure("return") is not None:
+        total, per_step = (
+            sum(x * figure(f"{kind}/{term}") for term, x in weights.items()) for kind in ("rewards", "per_step")
+        )
+        total += 2 * min(per_step, 0.0) * figure("lost_steps") * bool(run.side_terms)
+    is_native = not run.side_terms and np.allclose(own, list(run.env.reward_weights.values()), atol=0)
+    return {
+        "terms": list(run.task),
+        "return": figure("return") if is_native else total,
+        **{key: {x: figure(f"{key}/{x}") for x in run.task if f"{key}/{x}" in known} for key in ("peak", "idle")},
     }

@@ -72,7 +72,9 @@ class Explorer:
         def one(config: Any, arrays: Arrays, key: Array, preference: Array) -> dict[str, Array]:
             with program.tracing(self.plan.algorithm, config, "policy"):
                 policy = policies.policy(config, policies.restore(arrays), preference)
-                return episodes.evaluate(run.env, policy, key, count, greedy)
+                trial = episodes.begin_trial(run.env, policy, key, jax.numpy.arange(count), count)
+                trial = episodes.play(run.env, policy, key, trial, greedy, stepping.step_limit(run.env))
+                return episodes.trial_results(run.env, trial, count) | episodes.trial_gaps(run.env, trial, count)
 
         if (shape := (run.program, parts.shape[1], count, greedy)) not in self._players:
             lowered = jax.jit(jax.vmap(one, in_axes=(None, None, None, 0))).lower(config, arrays, key, parts[0])

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -55,6 +55,18 @@ def figures(result: Mapping[str, Any]) -> dict[str, float | None]:
         **{name: result[name] for name in ("return", "episode_length", "fall_rate") if name in result},
         **{f"{prefix}/{name}": x for prefix, key in tables.items() for name, x in result.get(key, {}).items()},
     }
+
+
+def gaps_text(targets: Sequence[Mapping[str, Any]]) -> str:
+    """What the means behind some runs' `targets` leave out, in words. Mostly nothing."""
+    left_out, infinite = (sum(x.get(key, 0) for x in targets) / len(targets) for key in ("left_out", "infinite"))
+    notes = [f"{100 * left_out:.3g}% of steps are left out"] * bool(left_out)
+    return ", ".join(notes + [f"{100 * infinite:.3g}% were infinite"] * bool(infinite))
+
+
+def task_return(result: Mapping[str, Any]) -> Any:
+    """What ranks a run's entry in summary.json. For one that names no task, it is the native return."""
+    return result.get("task", result)["return"]
 
 
 def bounds_text(target: Mapping[str, Any]) -> str:

@@ -14,7 +14,7 @@ from purejaxgdpo.core.settings import Steps, coerce
 from purejaxgdpo.runner import archives, checkpoints
 from purejaxgdpo.runner.checkpoints import Wave
 from purejaxgdpo.runner.flat_state import Arrays
-from purejaxgdpo.runner.folder import Folder
+from purejaxgdpo.runner.folder import Folder, task_return
 
 LAST, BEST = "last", "best"
 
@@ -82,10 +82,10 @@ def _kept(folder: Folder, number: int) -> list[Wave]:
 
 
 def _merit(result: Mapping[str, Any]) -> tuple[int, float]:
-    """Limits come before the return, which is highest where they are broken."""
+    """Limits come before the task's return, which is highest where they are broken."""
     if result["return"] is None:
         return -1, -math.inf
-    return sum(target["met"] for target in result.get("targets", {}).values()), result["return"]
+    return sum(target["met"] for target in result.get("targets", {}).values()), task_return(result)
 
 
 def _best(kept: Sequence[Wave], row: int) -> Wave:

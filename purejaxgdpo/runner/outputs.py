@@ -88,3 +88,10 @@ def write_summary(folder: Folder, summary: dict[str, Any]) -> None:
                 return
         folder.set_aside(folder.summary)
     write_json(folder.summary, summary)
+
+
+def add_to_summary(folder: Folder, entries: dict[str, Any]) -> None:
+    """For what is worked out from the finished folder."""
+    summary = json.loads(folder.summary.read_text("utf-8-sig"))
+    if summary | entries != summary:
+        write_json(folder.summary, summary | entries)

@@ -10,14 +10,14 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import jax
 
-from purejaxgdpo.core import budget, contract, training
+from purejaxgdpo.core import budget, contract, rewards, tasks, training
 from purejaxgdpo.core.errors import InputError, match_keys, plain
 from purejaxgdpo.core.settings import Schedules, coerce, field_types
-from purejaxgdpo.envs import Env, limits, registry
+from purejaxgdpo.envs import Env, limits, registry, robot_settings
 from purejaxgdpo.envs.options import Maker
 from purejaxgdpo.rules.multipliers import Limit
 from purejaxgdpo.runner import algorithm_files, presets
@@ -26,8 +26,8 @@ from purejaxgdpo.runner.algorithm_files import Algorithm
 from purejaxgdpo.runner.experiment import MAX_RUNS, Experiment
 
 _LIMITS = ("at_most", "at_least")
-_MERGED_BY_NAME = ("group_weights", "reward_weights", "bounds", "condition_thresholds", "condition_floors", *_LIMITS)
-_BY_HAND = ("group_weights", "reward_weights", "weighting", "normalization")
+_TABLES_OF_CONDITIONS = ("condition_thresholds", "condition_floors")
+_MERGED_BY_NAME = ("group_weights", "reward_weights", "bounds", "schedules", *_TABLES_OF_CONDITIONS, *_LIMITS)
 _TIED_TO_GROUPS = ("group_weights", "primary", "bounds")
 
 
@@ -46,6 +46,20 @@ class Run(NamedTuple):
     @property
     def limits(self) -> tuple[Limit, ...]:
         return limits.resolve(self.env, self.fields.at_most, self.fields.at_least)
+
+    @property
+    def task(self) -> tuple[str, ...]:
+        """Its terms. A group that holds one of them is the task with all of its own."""
+        named = tasks.terms(self.env, self.fields.task)
+        if getattr(self.config, "weighting", None) != "auto" or not self.fields.groups:
+            return named
+        groups = rewards.partition(self.env.terms, self.fields.groups, self.env.remainder_term)
+        is_task = groups.with_task(tasks.mask(self.env, named)).is_task
+        return tuple(term for term, row in zip(self.env.terms, groups.membership, strict=True) if row[is_task].any())
+
+    @property
+    def side_terms(self) -> tuple[str, ...]:
+        return tuple(term for term in self.env.terms if term not in (*self.task, self.env.remainder_term))
 
     @property
     def updates(self) -> int:
@@ -83,14 +97,6 @@ def make(experiment: Experiment, algorithm: Algorithm | None = None, maker: Make
     chosen = _typed(match_keys(experiment.config, field_types(cls), "config field"), cls)
     if both := [key for key in grid if plain(key) in map(plain, _scheduled(chosen, grid))]:
         raise InputError(f'{both[0]} has a schedule, so the grid can\'t set it. Vary "schedules.{both[0]}" instead.')
-    if experiment.preset and not experiment.preset_size:
-        size = presets.size_here(algorithm.presets, env_name, {**chosen, **dict.fromkeys(grid)})
-        experiment = dataclasses.replace(experiment, preset_size=size)
-    tuned = _typed(_tuned(algorithm, env_name, experiment, chosen, grid), cls)
-    if "matmul_precision" in tuned.keys() - chosen.keys() - grid.keys():  # A preset lowers only the networks'.
-        options = {"physics_precision": "highest", **experiment.env_options}
-        experiment = dataclasses.replace(experiment, env_options=options)
-
     maker = maker or registry.find(env_name)
     envs: dict[str, Env] = {}
 
@@ -100,7 +106,19 @@ def make(experiment: Experiment, algorithm: Algorithm | None = None, maker: Make
             envs[key] = registry.build(env_name, maker, options)
         return envs[key]
 
-    over = functools.partial(_over, env=env_at(next(grids.points(grid))))
+    first_point, tuned = next(grids.points(grid)), {}
+    if experiment.preset:
+        given = {**chosen, **dict.fromkeys(grid)}
+        robot = robot_settings(env_at(first_point)) if presets.follows_its_model(env_name) else {}
+        size = experiment.preset_size or presets.size_here(algorithm.presets, env_name, given, robot)
+        experiment = dataclasses.replace(experiment, preset_size=size)
+        tuned = presets.preset(algorithm.presets, env_name, given, size, robot)
+        tuned = _typed(_fitted(tuned | _grouping(algorithm, env_name, chosen, grid), cls, given), cls)
+    if "matmul_precision" in tuned.keys() - chosen.keys() - grid.keys():  # A preset lowers only the networks'.
+        options = {"physics_precision": "highest", **experiment.env_options}
+        experiment = dataclasses.replace(experiment, env_options=options)
+
+    over = functools.partial(_over, env=env_at(first_point))
     base = functools.reduce(over, [{**tuned, **algorithm.settings}, chosen], dataclasses.asdict(cls()))
     programs: dict[Any, int] = {}
     runs: list[Run] = []
@@ -111,6 +129,8 @@ def make(experiment: Experiment, algorithm: Algorithm | None = None, maker: Make
         runs += [
             Run(number, seed, point, config, env, program) for number, seed in enumerate(experiment.seeds, len(runs))
         ]
+    if base.get("task") == () and len(found := {tasks.patterns(run.env) for run in runs}) == 1:
+        base["task"] = found.pop()  # So that a stored run keeps its task, whatever later releases would guess.
     resolved = dataclasses.replace(
         experiment, algorithm=algorithm.name, env=env_name, config=base, grid=grid, preset=False
     )
@@ -122,29 +142,30 @@ def _scheduled(chosen: Mapping[str, Any], grid: grids.Grid) -> list[str]:
     return [*in_grid, *(chosen["schedules"] if isinstance(chosen.get("schedules"), Mapping) else ())]
 
 
-def _tuned(
-    algorithm: Algorithm, env: str, experiment: Experiment, chosen: Mapping[str, Any], grid: grids.Grid
-) -> dict[str, Any]:
-    """The preset's settings, with weighting = "auto" where nobody has weighed the terms by hand."""
-    kinds = field_types(algorithm.file.Config)
-    # A grid over one group's terms builds on the preset's other groups.
-    scheduled = _scheduled(chosen, grid)
-    weighs = any(key.partition(".")[0] in _BY_HAND or key.startswith("groups.") for key in (*chosen, *grid, *scheduled))
-    asks_for_auto = "auto" in (chosen.get("weighting"), *grid.get("weighting", ()))
-    has_auto = algorithm.presets == "gdpo" and "auto" in get_args(kinds.get("weighting"))
-    by_hand = not has_auto or (weighs and not asks_for_auto)
+def _grouping(algorithm: Algorithm, env: str, chosen: Mapping[str, Any], grid: grids.Grid) -> dict[str, Any]:
+    """The task's named groups if the user names one of them, and with their weights if automatic ones are off."""
+    if algorithm.presets != "gdpo" or "groups" in chosen or "groups" in grid:
+        return {}
+    offered = presets.grouping(env)
+    usual = getattr(algorithm.file.Config(), "weighting", None)
+    if "auto" not in grid.get("weighting", [chosen.get("weighting", usual)]):
+        return offered
+    tables = [chosen.get("group_weights", {}), *grid.get("group_weights", ())]
+    entries = (key.partition(".") for key in (*grid, *_scheduled(chosen, grid)))
+    named = [
+        *itertools.chain(*tables),
+        *(entry for key, _, entry in entries if plain(key) in ("group_weights", "groups")),
+    ]
+    return {"groups": offered["groups"]} if set(map(plain, named)) & set(offered.get("groups", ())) else {}
 
-    given, size = {**chosen, **dict.fromkeys(grid)}, experiment.preset_size or "cpu"
-    tuned = presets.preset(algorithm.presets, env, given, by_hand, size) if experiment.preset else {}
-    if "groups" in chosen or "groups" in grid or (has_auto and asks_for_auto):
-        tuned = {key: value for key, value in tuned.items() if key not in ("groups", *_TIED_TO_GROUPS)}
-    if not by_hand and "group_weights" not in tuned:
-        tuned["weighting"] = "auto"
-    # A schedule replaces its setting's value, so a preset's must give way to the user's value.
+
+def _fitted(tuned: Mapping[str, Any], cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that this Config has. A schedule replaces its setting's value, so it gives way to the user's."""
+    kinds = field_types(cls)
     unset = kinds.keys() - given.keys() if kinds.get("schedules") == Schedules else set()
-    if schedules := {name: values for name, values in tuned.pop("schedules", {}).items() if name in unset}:
-        tuned["schedules"] = schedules
-    return {key: value for key, value in tuned.items() if key in kinds}
+    schedules = {name: values for name, values in tuned.get("schedules", {}).items() if name in unset}
+    settings = {key: value for key, value in tuned.items() if key in kinds and key != "schedules"}
+    return settings | ({"schedules": schedules} if schedules else {})
 
 
 def env_options(experiment: Experiment, point: Mapping[str, Any], maker: Maker) -> dict[str, Any]:

@@ -1,9 +1,9 @@
-"""Each task's tuned settings: ours from presets.toml, or else Playground's own from the installed package."""
+"""Each task's settings: ours from presets.toml, those that follow from a robot's model, or Playground's own."""
 
 import fnmatch
 import functools
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any, Literal
 
@@ -37,44 +37,78 @@ _BATCH = ("num_envs", "rollout_steps", "minibatches")
 _MOST_ON_A_CPU = {"total_steps": 20_000_000, "num_envs": 1024}
 _WIDEST_ON_A_CPU = (128, 128)
 FEWEST_UPDATES = 20
+_BATCHED = ("ppo", "gdpo", "gdpo-front")
+_OF_ANY_ALGORITHM = ("total_steps", "hidden_sizes", "activation", "initial_std", "gamma")
+_ROBOT_ON_AN_ACCELERATOR = {"num_envs": 4096, "minibatches": 32, "epochs": 4, "learning_rate": 1e-3}
+_USUAL_BATCH = {"num_envs": 128, "minibatches": 8}  # The algorithms' own.
 
 Size = Literal["cpu", "accelerator"]
 
 
 @functools.cache
-def _entries() -> list[dict[str, Any]]:
-    return tomllib.loads(resources.files(__package__).joinpath("presets.toml").read_text("utf-8"))["preset"]
+def _entries(kind: str) -> list[dict[str, Any]]:
+    return tomllib.loads(resources.files(__package__).joinpath("presets.toml").read_text("utf-8"))[kind]
 
 
-def size_here(algorithm: str | None, env: str, chosen: Mapping[str, Any]) -> Size:
+def _is_for(entry: Mapping[str, Any], env: str) -> bool:
+    return any(fnmatch.fnmatchcase(env, name) for name in entry["envs"])
+
+
+def follows_its_model(env: str) -> bool:
+    """Whether an environment has no preset of its own, and takes `envs.robot_settings` if it is a robot."""
+    return ":" in env or env.startswith("playground/Go1Joystick")
+
+
+def size_here(algorithm: str | None, env: str, chosen: Mapping[str, Any], robot: Mapping[str, Any] = {}) -> Size:
     """An accelerator takes its own size, unless the user's budget or batch leaves no room for that."""
     if jax.default_backend() == "cpu":
         return "cpu"
-    large = preset(algorithm, env, chosen, size="accelerator")
-    return "accelerator" if large != preset(algorithm, env, chosen) and _fits(large | dict(chosen)) else "cpu"
+    large, small = (preset(algorithm, env, chosen, size, robot) for size in ("accelerator", "cpu"))
+    return "accelerator" if large != small and _fits(large | dict(chosen)) else "cpu"
 
 
 def preset(
-    algorithm: str | None, env: str, chosen: Mapping[str, Any] = {}, by_hand: bool = True, size: Size = "cpu"
+    algorithm: str | None, env: str, chosen: Mapping[str, Any] = {}, size: Size = "cpu", robot: Mapping[str, Any] = {}
 ) -> dict[str, Any]:
     """The settings of every entry that names both, later entries over earlier ones.
 
-    `chosen` are the user's own, with None for one that a grid varies. `by_hand` adds the entries that are marked so.
+    `chosen` are the user's own, with None for one that a grid varies. `robot` are those that follow from its model.
     """
-    settings: dict[str, Any] = {}
-    for_long_runs = set(_BATCH)
-    for entry in _entries():
-        fits = algorithm in entry["algorithms"] and any(fnmatch.fnmatchcase(env, name) for name in entry["envs"])
-        if fits and (by_hand or not entry.get("by_hand")) and entry.get("size", size) == size:
-            settings |= entry["config"]
-            for_long_runs -= set(entry.get("even_if_short", ()))
     family, _, task = env.partition("/")
-    if family != "playground" or algorithm not in ("ppo", "gdpo", "gdpo-front"):
+    if robot and algorithm and (size == "cpu" or family != "playground"):
+        return _of_robot(algorithm, robot, chosen, size)
+    settings: dict[str, Any] = {}
+    for entry in _entries("preset"):
+        if algorithm in entry["algorithms"] and _is_for(entry, env) and entry.get("size", size) == size:
+            settings |= entry["config"]
+    if family != "playground" or algorithm not in _BATCHED:
         return settings
     if "total_steps" not in settings:
         settings = _of_playground(task, chosen, size) | settings
-    # These batches are sized for long runs. A shorter one keeps the algorithm's.
-    return {name: x for name, x in settings.items() if name not in for_long_runs or _fits(settings | dict(chosen))}
+    return settings if _fits(settings | dict(chosen)) else _without(settings, _BATCH)
+
+
+def grouping(env: str) -> dict[str, Any]:
+    """A built-in task's named `groups`, and its `group_weights` for a run without automatic weights."""
+    entries = (entry for entry in _entries("grouping") if _is_for(entry, env))
+    return {name: x for entry in entries for name, x in entry.items() if name != "envs"}
+
+
+def _without(settings: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {name: x for name, x in settings.items() if name not in names}
+
+
+def _of_robot(algorithm: str, robot: Mapping[str, Any], chosen: Mapping[str, Any], size: Size) -> dict[str, Any]:
+    """A robot's batch is sized for a long run. A shorter one keeps what it can of it."""
+    if algorithm not in _BATCHED:
+        return {name: robot[name] for name in _OF_ANY_ALGORITHM}
+    settings = dict(robot)
+    if size == "accelerator":
+        settings |= _ROBOT_ON_AN_ACCELERATOR | {"total_steps": 10 * robot["total_steps"], "hidden_sizes": (256, 256)}
+    if _fits(settings | dict(chosen)):
+        return settings
+    short = _without(settings, list(_USUAL_BATCH))
+    return short if _fits(_USUAL_BATCH | short | dict(chosen), updates=0) else _without(settings, _BATCH)
 
 
 def _of_playground(task: str, chosen: Mapping[str, Any], size: Size) -> dict[str, Any]:
@@ -91,8 +125,8 @@ def _of_playground(task: str, chosen: Mapping[str, Any], size: Size) -> dict[str
     return settings
 
 
-def _fits(settings: Mapping[str, Any]) -> bool:
+def _fits(settings: Mapping[str, Any], updates: int = FEWEST_UPDATES) -> bool:
     if any(settings.get(name) is None for name in ("total_steps", *_BATCH)):
         return False
     batch = settings["num_envs"] * settings["rollout_steps"]
-    return batch % settings["minibatches"] == 0 and settings["total_steps"] >= FEWEST_UPDATES * batch
+    return batch % settings["minibatches"] == 0 and settings["total_steps"] >= updates * batch

@@ -12,7 +12,9 @@ _SHOWN_TERMS = 4
 
 
 class Progress:
-    def __init__(self, total_steps: int, done_steps: int) -> None:
+    def __init__(self, total_steps: int, done_steps: int, task: Sequence[str] = ()) -> None:
+        """With the terms of a `task`, it shows those and the episodes' length. Otherwise the return and its terms."""
+        self.leading = [*(f"rewards/{term}" for term in task[:_SHOWN_TERMS]), "episode_length"] if task else []
         self.bar = tqdm(
             total=total_steps,
             initial=done_steps,
@@ -27,11 +29,13 @@ class Progress:
     def show(self, steps: int, names: Sequence[str], rows: np.ndarray) -> None:
         """Count `steps`, and show the mean returns in `rows`, if any episode ended there."""
         columns = [index for index, name in enumerate(names) if name == "return" or name.startswith("rewards/")]
-        returns = rows[:, columns[: 1 if len(columns) == 2 else 1 + _SHOWN_TERMS]]
+        columns = columns[: 1 if len(columns) == 2 else 1 + _SHOWN_TERMS]
+        columns = [names.index(name) for name in self.leading if name in names] or columns
+        returns = rows[:, columns]
         returns = returns[np.isfinite(returns).all(axis=1)]
         if returns.size:
             labels = (names[index].removeprefix("rewards/") for index in columns)
-            text = ", ".join(f"{label} {mean:.4g}" for label, mean in zip(labels, returns.mean(axis=0), strict=False))
+            text = ", ".join(f"{label} {mean:.4g}" for label, mean in zip(labels, returns.mean(axis=0), strict=True))
             self.bar.set_postfix_str(text, refresh=False)
         self.bar.update(steps)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from purejaxgdpo import user_code
 from purejaxgdpo.core import budget, rewards, training
-from purejaxgdpo.envs import description, kernel_use, reading, registry
+from purejaxgdpo.envs import description, kernel_use, reading, registry, robots
 from purejaxgdpo.runner import experiment, sources
 from purejaxgdpo.runner.algorithm_files import Algorithm
 from purejaxgdpo.runner.folder import FORMAT, Folder, write_json
@@ -95,6 +95,8 @@ def _program(algorithm: Algorithm, run: Run) -> dict[str, Any]:
     space = algorithm.preference_space(run.config, run.env)
     return {
         "terms": {term: float(weight) for term, weight in run.env.reward_weights.items()},
+        "task": run.task,
+        "robot": robots.robot(run.env) is not None,
         "value_heads": value_heads(algorithm, run),
         "objectives": space.objectives if space else [],
         "matmul_precision": run.fields.matmul_precision,

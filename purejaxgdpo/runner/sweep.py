@@ -24,9 +24,11 @@ def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
     """Train a new experiment into `folder`, and give its summary."""
     hosts.on_writer(folder.refuse_if_used)
     plan = plans.make(wanted)
-    with training.precision(plan.runs[0].config):
-        hosts.say(f"The environment, as understood:\n{briefing.table(plan.runs[0].env)}")
-    if plan.runs[0].env._on_warp and jax.default_backend() == "cpu":
+    first = plan.runs[0]
+    with training.precision(first.config):
+        understood = briefing.table(first.env, first.task, is_chosen=bool(first.fields.task))
+        hosts.say(f"The environment, as understood:\n{understood}")
+    if first.env._on_warp and jax.default_backend() == "cpu":
         hosts.say('On a CPU, MuJoCo Warp is far slower than the kernel, which needs a model with impl = "jax".')
     _warn_of_few_updates(plan)
     borrowed = hosts.on_writer(lambda: borrowing.read(plan))

@@ -49,7 +49,7 @@ class WaveLoop:
     def train(self, state: Arrays) -> None:
         """The state is saved before each evaluation, which may fail or be stopped."""
         wave, steps_per_update = self.wave, self.batch * len(self.runs)
-        progress = Progress(self.updates * steps_per_update, wave.update * steps_per_update)
+        progress = Progress(self.updates * steps_per_update, wave.update * steps_per_update, self._leading_terms())
         chunk, last_saved = 1, time.monotonic()
         chunk_seconds = min(pacing.CHUNK_SECONDS, self.settings.checkpoint_seconds)
         with contextlib.closing(progress), pacing.deferred_signals() as self.signal:
@@ -77,6 +77,9 @@ class WaveLoop:
             progress.close()
             self._finish(self._save(state, time.monotonic()))
             self._stop_if_asked()
+
+    def _leading_terms(self) -> tuple[str, ...]:
+        return self.runs[0].task if self.runs[0].side_terms else ()
 
     def _stop_if_asked(self) -> None:
         if number := self.signal():
@@ -121,8 +124,9 @@ class WaveLoop:
         """Gives each run's entry in summary.json."""
         wave, scores = self.wave, self.evaluator(self.runs, state, self._stop_if_asked)
         alive = np.array(wave.diverged_at) == 0
-        keys, values = self._keys(np.array([wave.update]))[0], np.array([list(x.values()) for x in scores])
-        hosts.on_writer(lambda: self.outputs.log_evaluation(keys[alive], list(scores[0]), values[alive]))
+        names = [name for name in scores[0] if not name.startswith(evaluation.UNLOGGED)]
+        keys, values = self._keys(np.array([wave.update]))[0], np.array([[x[name] for name in names] for x in scores])
+        hosts.on_writer(lambda: self.outputs.log_evaluation(keys[alive], names, values[alive]))
         results = list(map(evaluation.result, self.runs, [wave.update] * len(scores), wave.diverged_at, scores))
         hosts.on_writer(lambda: self.outputs.keep(wave, results, self.evaluator.policies.select(state)))
         return results

@@ -73,6 +73,7 @@ def _foreign(source: Any, params: Any, options: Options, file: str, own_randomiz
             "it (see docs/your-environment.md). One that steps in Python or NumPy has to be written in JAX first."
         )
     env.critic_only = getattr(stack.source, "critic_only", Env.critic_only)
+    env.task = getattr(stack.source, "task", None)
     env.metric_units = getattr(stack.source, "metric_units", {})
     with_kernel(env, options.kernel)
     if options.critic_only is not None:

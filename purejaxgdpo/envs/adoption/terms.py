@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from purejaxgdpo.core import tasks
 from purejaxgdpo.core.errors import match_keys
 from purejaxgdpo.core.rewards import RESIDUAL
 from purejaxgdpo.envs import logs
@@ -72,7 +73,9 @@ def with_named_terms(env: Env, options: Options) -> Env:
         return env
     named = _named(options.terms, [*env.terms, *env.metric_names])
     factors = {name: env.reward_weights.get(name, 1.0) if x is None else x for name, x in named.items()}
-    return Read(env, Reading(factors, residual=factors != dict(env.reward_weights)), keep_names=True)
+    read = Read(env, Reading(factors, residual=factors != dict(env.reward_weights)), keep_names=True)
+    read.task = tasks.matching(tasks.declared(env), read.terms)
+    return read
 
 
 def announce(reading: Reading, env: Env, file: str, options: Options) -> None:

@@ -21,6 +21,8 @@ MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])  # Up, down, left, right.
 class DeepSeaTreasure(Env):
     """The observation is the row and the column, each one-hot. A move into rock or off the grid stays put."""
 
+    task = ("*",)  # Its score is the reward as written.
+
     def __init__(self, front: str = "convex") -> None:
         self.reward_weights = {"treasure": 1.0, "time": 1.0}
         self.action_space = Discrete(len(MOVES))

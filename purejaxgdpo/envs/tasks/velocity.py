@@ -42,6 +42,7 @@ class Velocity(Wrapper):
     def __init__(self, inner: "BraxEnv", robot: Robot) -> None:
         super().__init__(inner)
         self.reward_weights = dict.fromkeys(TERMS, 1.0)
+        self.task = ("tracking",)
         self.robot, self.dt = robot, float(inner.source.dt)
         system = inner.source.sys
         self.joints, self.dofs = np.asarray(system.actuator.q_id), np.asarray(system.actuator.qd_id)

@@ -33,6 +33,8 @@ class Verifier(Env):
     the end. length: less for each token past the shortest good reply.
     """
 
+    task = ("*",)  # Its score is the reward as written.
+
     def __init__(self, base: int = 4, digits: int = 3) -> None:
         self.base = coerce(Count, base, "env_options.base")
         self.digits = coerce(Count, digits, "env_options.digits")

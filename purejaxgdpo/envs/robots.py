@@ -1,0 +1,69 @@
+"""Recognising a MuJoCo or Brax robot, and the settings that follow from its model."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from purejaxgdpo.envs.protocol import Env
+from purejaxgdpo.envs.wrappers import ActionRepeat, innermost, layers
+
+_USUAL_STEP = 0.02  # Seconds, for an environment that doesn't say.
+_DISCOUNT_SECONDS, _TRACE_SECONDS = 1.0, 0.15
+_STEPS_FOR_EACH_ACTUATOR = 400_000
+
+
+class Robot(NamedTuple):
+    actuators: int
+    dt: float  # Seconds between two actions.
+
+
+def robot(env: Env) -> Robot | None:
+    """None unless the environment holds a MuJoCo, MJX or Brax model, or its states hold their data."""
+    inner = innermost(env)
+    source = getattr(inner, "source", inner)
+    if not (any(map(_is_physics, _attributes(source))) or _holds_physics(inner._step_shapes.state)):
+        return None
+    seconds: Any = getattr(source, "dt", None)
+    is_known = isinstance(seconds, float) or (hasattr(seconds, "dtype") and np.ndim(seconds) == 0)
+    repeat = math.prod(layer.repeat for layer in layers(env) if isinstance(layer, ActionRepeat))
+    return Robot(env.action_space.size, repeat * (float(seconds) if is_known else _USUAL_STEP))
+
+
+def _attributes(source: Any) -> list[Any]:
+    return list(getattr(source, "__dict__", {}).values())
+
+
+def _is_physics(part: Any) -> bool:
+    """A model or a simulator's state, by the package that defines its class."""
+    package, name = type(part).__module__.partition(".")[0], type(part).__name__
+    if package == "brax":
+        return name == "System" or hasattr(part, "qd")
+    return package == "mujoco" and name in ("MjModel", "Model", "Data")
+
+
+def _holds_physics(state: Any) -> bool:
+    return any(map(_is_physics, jax.tree.leaves(state, is_leaf=_is_physics)))
+
+
+def robot_settings(env: Env) -> dict[str, Any]:
+    """Settings of `gdpo` and `ppo` that suit a robot, for `Config(**robot_settings(env))`. Empty for other tasks.
+
+    The discount looks one second ahead, and the budget grows with the number of actuators.
+    """
+    if not (found := robot(env)):
+        return {}
+    return {
+        "total_steps": 1_000_000 * math.ceil(found.actuators * _STEPS_FOR_EACH_ACTUATOR / 1e6),
+        "hidden_sizes": (128, 128),
+        "activation": "swish",
+        "initial_std": 0.7,
+        "gamma": round(min(max(1 - found.dt / _DISCOUNT_SECONDS, 0.95), 0.995), 4),
+        "gae_lambda": round(min(max(1 - found.dt / _TRACE_SECONDS, 0.85), 0.95), 2),
+        "num_envs": 256,
+        "rollout_steps": 20,
+        "minibatches": 8,
+        "epochs": 2,
+        "learning_rate": 2e-3,
+    }

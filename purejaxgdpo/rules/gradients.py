@@ -1,0 +1,61 @@
+"""How hard each reward group pulls on the policy: the size of its policy gradient, and its angle to the others'."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from purejaxgdpo.core import devices, moments
+from purejaxgdpo.rules.rule import Rule
+
+__all__ = ["GramState", "averaged_gram", "last_layer", "length", "sample"]
+
+SAMPLES = 4096  # A gradient's size includes its noise, so a pull would otherwise depend on the batch size.
+
+
+def sample(x: Array) -> Array:
+    """Evenly spaced steps of a [T, N, ...] batch, as rows: about `SAMPLES` of them over all devices."""
+    steps, envs = x.shape[0], x.shape[1] * devices.count()
+    return x[:: max(1, round(steps * envs / SAMPLES))].reshape(-1, *x.shape[2:])
+
+
+def last_layer(advantages: Array, features: Array, scores: tuple[Array, Array], valid: Array) -> Array:
+    """[G, P]: each group's policy gradient for the actor's last layer, from rows of samples.
+
+    `scores` are those of `space.scores`: for the outputs that follow the `features`, and for any that don't.
+    """
+    advantages = advantages * valid[:, None]
+    features = jnp.concatenate([features, jnp.ones_like(features[:, :1])], axis=1)  # The bias's.
+    features = moments.divide(features, jnp.sqrt(moments.mean(jnp.sum(features**2, axis=1), valid)))
+    weighted_scores = (advantages[:, :, None] * scores[0][:, None, :]).reshape(len(valid), -1)
+    of_weights = (weighted_scores.T @ features).reshape(advantages.shape[1], -1)
+    return devices.mean(jnp.concatenate([of_weights, advantages.T @ scores[1]], axis=1) / len(valid))
+
+
+class GramState(NamedTuple):
+    gram: Array
+    weight: Array  # How many batches each group's row remembers.
+    scale: Array  # What divided the advantages behind it.
+
+
+def averaged_gram(decay: float = 0.9) -> Rule:
+    """`update(state, gradients, scale)` gives a moving average of the gradients' inner products, [G, G].
+
+    `scale` is what divided each group's advantage. The past follows it, and a silent group's, with scale 0, is dropped.
+    """
+
+    def init(groups: int) -> GramState:
+        return GramState(jnp.zeros((groups, groups), jnp.float32), *jnp.zeros((2, groups), jnp.float32))
+
+    def update(state: GramState, gradients: Array, scale: Array) -> tuple[Array, GramState]:
+        units = jnp.minimum(moments.divide(state.scale, scale), 100.0)
+        gram = decay * state.gram * jnp.outer(units, units) + gradients @ gradients.T
+        weight = (decay * state.weight + 1) * (scale > 0)
+        return moments.divide(gram, jnp.sqrt(jnp.outer(weight, weight))), GramState(gram, weight, scale)
+
+    return Rule(init, update)
+
+
+def length(weights: Array, gram: Array) -> Array:
+    """The norm of the weighted sum of the gradients."""
+    return jnp.sqrt(jnp.maximum(weights @ gram @ weights, 0.0))
