@@ -12,11 +12,18 @@ With ρ = π(a|s) / π_old(a|s), and for each reward group g:
 
     maximise Σ_g w_g L_g − β KL(π ‖ π_ref) + c H(π)
 
-A run starts with a warm-up, which sets every running statistic and changes no weight. A group whose reward says nothing
-about the actions is silent, and has w_g = 0. The method is close to the multi-critic PPO of HoST (arXiv 2502.08378)
-with the per-objective clip of GCR-PPO (arXiv 2509.14816). The critic-free method of the same name is in grpo.py.
+The weights set themselves. The task's groups keep the reward's own ratios. With d_g the policy gradient of Â_g, every
+other group is a side group, whose weight makes its units irrelevant:
+
+    w_g ∝ priority_g / ‖d_g‖, scaled so that ‖Σ_side w_g d_g‖ = pull · ‖Σ_task w_g d_g‖
+
+The pull rises to `side_pull` while the task can spare it. A run starts with a warm-up, which sets every running
+statistic and changes no weight. A group whose reward says nothing about the actions is silent, and has w_g = 0. The
+method is close to the multi-critic PPO of HoST (arXiv 2502.08378) with the per-objective clip of GCR-PPO
+(arXiv 2509.14816). The critic-free method of the same name is in grpo.py.
 """
 
+import warnings
 from dataclasses import field
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -27,27 +34,49 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from purejaxgdpo.core import budget, configs, devices, minibatches, moments, networks, policies, rewards, training
+from purejaxgdpo.core import (
+    budget,
+    configs,
+    devices,
+    minibatches,
+    moments,
+    networks,
+    policies,
+    rewards,
+    tasks,
+    training,
+)
 from purejaxgdpo.core.contract import Metrics, Policy, Train
-from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Activation, Params
 from purejaxgdpo.core.returns import gae
 from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Positive, Precision, Steps, Weights
-from purejaxgdpo.envs import Env, batch, limits, stepping
+from purejaxgdpo.envs import Env, batch, endings, limits, stepping
 from purejaxgdpo.envs.stepping import Transition
-from purejaxgdpo.rules import Pass, Rule, drift, learning_rates, multipliers, normalizations, silence, weightings
+from purejaxgdpo.rules import (
+    Pass,
+    Rule,
+    drift,
+    gradients,
+    learning_rates,
+    multipliers,
+    normalizations,
+    silence,
+    task_first,
+    weightings,
+)
 
 __all__ = ["Config", "State", "check", "init", "make_train", "policy", "reestimate", "update"]
 
 PRESETS = "gdpo"  # Whose tuned settings the command line starts from. A copy of this file keeps them.
 
-# The optional rules. The first of each table changes nothing, and a new rule is one more line.
+# The rules to choose from. A new rule is one more line.
 NORMALIZATIONS = {"per_group": normalizations.per_group, "shared": normalizations.shared, "none": normalizations.raw}
 WEIGHTINGS = {
     "fixed": lambda c, groups: weightings.fixed(),
-    "auto": lambda c, groups: weightings.auto(),
-    "adaptive": lambda c, groups: weightings.adaptive(c.temperature, c.ema_decay),
+    "auto": lambda c, groups: task_first.pulling(groups.is_task, groups.is_side, c.side_pull, weightings.auto()),
+    "adaptive": lambda c, groups: weightings.adaptive(c.temperature, decay(c)),
     "constrained": lambda c, groups: weightings.constrained(groups, c.primary, c.group_weights, c.bounds, c.dual_rate),
 }
 
@@ -83,25 +112,28 @@ class Config:
     schedules: dict[str, tuple[float, ...]] = field(default_factory=dict)  # Floats' values, spread over the run.
     planned_steps: Steps | None = None  # Where schedules and ramps end. None: total_steps. Extending a run sets it.
     reward_weights: Weights = field(default_factory=dict)  # Terms' weights, over the environment's own.
+    task: tuple[str, ...] = ()  # The terms that are the task; "*" is the reward as written. Empty: the environment's.
+    side_pull: NonNegative | None = None  # Of all side groups, as a share of the task's pull. None: 0.4 √their number.
+    final_std: Positive | None = 0.09  # With side groups, the action noise is led down to this. None: it is learned.
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Each group's terms. Empty: one each.
-    group_weights: Weights = field(default_factory=dict)  # w_g; 1 for a group that is not named.
+    group_weights: Weights = field(default_factory=dict)  # Priorities, or w_g if weighting is fixed. 1 if not named.
     at_most: dict[str, float] = field(default_factory=dict)  # Limits on a raw term's or a metric's mean per step.
     at_least: dict[str, float] = field(default_factory=dict)  # The same, from below.
-    ema_decay: Fraction = 0.99  # Weight of the past in μ_g and σ_g. 0 is plain batch normalisation.
+    ema_decay: Fraction | None = None  # Weight of the past in μ_g and σ_g. None: 0.99 under auto, and otherwise 0.
     kl_coef: NonNegative = 0.01  # β: weight of the KL penalty.
     kl_reference: Literal["collecting", "frozen"] = "collecting"  # π_ref: the batch's policy, or the run's first.
     normalization: Literal[*NORMALIZATIONS] = "per_group"  # What divides each group's advantage.
     fold_after_update: bool = False  # Normalise a batch by the statistics from before it.
     combination: Literal["clip_then_sum", "sum_then_clip"] = "clip_then_sum"  # A clip per group, or one for all.
-    weighting: Literal[*WEIGHTINGS] = "fixed"  # How w_g is set. With no weights given, commands use auto.
+    weighting: Literal[*WEIGHTINGS] = "auto"  # How w_g is set.
     temperature: Positive = 0.5  # Adaptive: the lower, the more a weak group is strengthened.
     primary: str | None = None  # Constrained: the group to maximise. The others' group_weights are their first λ_g.
     bounds: dict[str, float] = field(default_factory=dict)  # Constrained: least episode returns. Others keep λ_g.
     dual_rate: NonNegative = 0.05  # Constrained: step size of λ_g.
     silence_updates: Count = 20  # A group falls silent after this many updates without a signal.
-    mute_silent_groups: bool = True  # False lets their critic error act, which explores where no goal has been found.
+    mute_silent_groups: bool = True  # False lets their critic error act.
     drift_ratio: Positive | None = 3.0  # Re-estimate when a batch's deviation is off by this factor. None: never.
-    reestimate: bool = False  # When starting from another run's weights, drop its reward statistics.
+    reestimate: bool = True  # When starting from another run's weights, drop its reward statistics.
     projection: Fraction = 1.0  # How much of the conflict to take out. 0 is GDPO.
 
 
@@ -133,7 +165,16 @@ class Samples(NamedTuple):
 
 def make_groups(config: Config, env: Env) -> rewards.RewardGroups:
     limit_heads = [limit.head for limit in limits.resolve(env, config.at_most, config.at_least)]
-    return rewards.partition(env.terms, config.groups, env.remainder_term).plus(limit_heads)
+    groups = rewards.partition(env.terms, config.groups, env.remainder_term)
+    if config.weighting == "auto":
+        groups = groups.with_task(tasks.mask(env, config.task))
+    return groups.plus(limit_heads)
+
+
+def decay(config: Config) -> Any:
+    """Averages that lag a growing reward distort fixed weights. Automatic ones undo σ_g, so there they do no harm."""
+    usual = 0.99 if config.weighting == "auto" else 0.0
+    return usual if config.ema_decay is None else config.ema_decay
 
 
 def make_networks(config: Config, env: Env) -> tuple[Any, Any]:
@@ -152,22 +193,36 @@ def make_optimizer(config: Config, learning_rate: Any) -> optax.GradientTransfor
 
 
 def make_rules(config: Config, env: Env) -> dict[str, Rule]:
-    weighting = WEIGHTINGS[config.weighting](config, make_groups(config, env))
-    return {
-        "silence": silence.after_quiet_updates(config.silence_updates, config.mute_silent_groups),
+    groups, limited = make_groups(config, env), limits.resolve(env, config.at_most, config.at_least)
+    rules = {
+        "silence": silence.after_quiet_updates(config.silence_updates, config.mute_silent_groups, groups.is_task),
         "drift": drift.beyond_ratio(config.drift_ratio),
         "normalization": NORMALIZATIONS[config.normalization](),
-        "weighting": multipliers.holding(limits.resolve(env, config.at_most, config.at_least), weighting),
+        "weighting": multipliers.holding(limited, WEIGHTINGS[config.weighting](config, groups)),
     }
+    if groups.is_side.any():
+        rules |= {"goals": task_first.goal_share(), "ramp": task_first.ramp()}
+    if groups.is_side.any() or limited:
+        rules["gram"] = gradients.averaged_gram()
+    return rules
 
 
 def check(config: Config, env: Env) -> None:
-    make_groups(config, env).vector(config.group_weights, 1.0)  # It checks each name,
+    groups = make_groups(config, env)
+    groups.vector(config.group_weights, 1.0)  # It checks each name,
     make_rules(config, env)  # and each rule its settings.
+    if len(groups.side) == 1 and plain(groups.side[0]) in map(plain, config.group_weights):
+        warnings.warn(
+            f"As the only side group, {groups.side[0]} has no use for a priority. Set side_pull.", stacklevel=2
+        )
     if config.weighting != "constrained" and (config.primary is not None or config.bounds):
         raise InputError("primary and bounds take effect only with weighting = 'constrained'. Set that too.")
-    if config.normalization != "per_group" and (config.weighting == "auto" or config.at_most or config.at_least):
-        raise InputError("weighting = 'auto', at_most and at_least need normalization = 'per_group'.")
+    if config.normalization != "per_group" and (config.at_most or config.at_least):
+        raise InputError("at_most and at_least need normalization = 'per_group'.")
+    if config.normalization != "per_group" and config.weighting == "auto":
+        warnings.warn(
+            "Automatic weights undo any normalization. To see its effect, set weighting = 'fixed'.", stacklevel=2
+        )
     if config.combination != "clip_then_sum":
         raise InputError("Each group needs a gradient of its own, and so combination = 'clip_then_sum'.")
     if config.kl_reference == "frozen" and config.memory != "none":
@@ -219,6 +274,36 @@ def rollout(config: Config, env: Env, state: State, key: Array) -> tuple[State, 
     return state._replace(envs=envs, memory=memory), records[0], records[1], steps
 
 
+def with_costly_falls(
+    config: Config, env: Env, rules: Pass, reward: Array, steps: Transition, progress: Array
+) -> tuple[Array, Array, Array]:
+    """`reward` with offsets under which no fall pays; the ramp of the side groups' pull; and the share of goals."""
+    groups, term_weights = make_groups(config, env), rewards.term_weights(env.reward_weights, config.reward_weights)
+    horizon = 1 / jnp.maximum(1 - config.gamma, 1 / stepping.step_limit(env))
+    at_goal = endings.at_goal(steps, steps.rewards, steps.terminated, term_weights, tasks.mask(env, config.task))
+    goals, falls = rules.apply("goals", steps.terminated, at_goal)
+
+    usual = moments.measure(reward, steps.valid)
+    fall_rate, end_rate = (moments.mean(x, steps.valid) for x in (steps.terminated & ~at_goal, steps.terminated))
+    worth = task_first.worth(jnp.sum(usual.mean * groups.is_task), fall_rate, end_rate, horizon)
+    ramp = rules.apply("ramp", worth, progress)
+
+    offsets = falls * task_first.fall_offsets(usual, groups.is_task, groups.is_side, ramp)
+    steps_paid = jnp.where(at_goal, horizon, 1.0)  # A goal loses none of them.
+    return reward + offsets * steps_paid[..., None], ramp, goals
+
+
+def group_gradients(
+    config: Config, env: Env, state: State, logits: Array, actions: Array, steps: Transition, advantages: Array
+) -> Array:
+    """d_g, for the actor's last layer and a part of the batch."""
+    batch = steps.observation, steps.memory, steps.valid, logits, actions, advantages
+    observation, memory, valid, logits, actions, advantages = jax.tree.map(gradients.sample, batch)
+    seen = moments.normalize_observation(observation, state.observation_stats)
+    features = networks.last_features(make_networks(config, env)[0], state.actor, seen, memory)
+    return gradients.last_layer(advantages, features, env.action_space.scores(logits, actions), valid)
+
+
 def estimate(
     config: Config, env: Env, state: State, reward: Array, steps: Transition, warming_up: Array
 ) -> tuple[Array, Array]:
@@ -259,7 +344,9 @@ def actor_loss(actor: Params, config: Config, env: Env, samples: Samples) -> tup
 
 def critic_loss(critic: Params, config: Config, env: Env, samples: Samples) -> Array:
     values = make_networks(config, env)[1].apply(critic, samples.observation, samples.memory, config.rollout_steps)
-    return 0.5 * jnp.mean(samples.valid * jnp.sum((values - samples.targets) ** 2, axis=1))
+    groups = make_groups(config, env)
+    errors = task_first.critic_weights(groups.is_task, groups.is_side) * (values - samples.targets) ** 2
+    return 0.5 * jnp.mean(samples.valid * jnp.sum(errors, axis=1))
 
 
 def project(gradients: Array) -> Array:
@@ -303,7 +390,7 @@ def gradient_step(config: Config, env: Env, rate: Array, learner: Any, samples: 
 
 def update(config: Config, env: Env, state: State, key: Array, iteration: Array) -> tuple[State, Metrics]:
     rollout_key, shuffle_key = jax.random.split(key)
-    progress = budget.progress(config, env, iteration)
+    progress, planned = budget.progress(config, env, iteration), budget.planned_progress(config, env, iteration)
     warming_up = progress < 0  # The same steps, but batches count alike and no gradient step is taken.
     rules = Pass(make_rules(config, env), state.rules)
     term_weights = rewards.term_weights(env.reward_weights, config.reward_weights)
@@ -312,14 +399,18 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     state, logits, actions, steps = rollout(config, env, state, rollout_key)
     groups, limited = make_groups(config, env), limits.resolve(env, config.at_most, config.at_least)
     reward = groups.rewards(steps.rewards, term_weights)
-    reward, levels = limits.measure(env, limited, steps, reward, state.return_stats.mean, config.gamma)
-    hearing = rules.apply("silence", reward, steps.terminated, steps.valid)
+    written, ramp, at_goals = reward, jnp.float32(1), jnp.float32(0)
+    if groups.is_side.any():
+        reward, ramp, at_goals = with_costly_falls(config, env, rules, reward, steps, planned)
+    reward, levels = limits.measure(env, limited, steps, reward, state.return_stats.mean, config.gamma, groups.is_task)
+    written = jnp.where(groups.is_task | groups.is_side, written, reward)  # An offset is no signal.
+    hearing = rules.apply("silence", written, steps.terminated, steps.valid)
 
     # Estimate the advantages, for each value head alone.
     raw_advantages, raw_returns = estimate(config, env, state, reward, steps, warming_up)
     batch_advantages, batch_returns = (moments.measure(x, steps.valid) for x in (raw_advantages, raw_returns))
     stale = rules.apply("drift", state.advantage_stats, batch_advantages, hearing.heard) & ~warming_up
-    state = reestimate(state, stale | (config.reestimate & (iteration == 0)))
+    state = reestimate(state, stale)
 
     # Move the value heads' units, and rescale the heads so that their values stay as they were.
     return_stats = moments.fold(state.return_stats, batch_returns, jnp.where(warming_up, 1.0, config.value_decay))
@@ -328,25 +419,32 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
 
     # Normalise the advantages. eps is relative to the returns, so that the reward's units never matter.
     before = state.advantage_stats
-    folded = moments.fold(before, batch_advantages, jnp.where(warming_up, 1.0, config.ema_decay))
+    folded = moments.fold(before, batch_advantages, jnp.where(warming_up, 1.0, decay(config)))
     state = state._replace(advantage_stats=moments.select(hearing.sets_scale, folded, before))
     stats = moments.select(config.fold_after_update & (before.weight > 0), before, state.advantage_stats)
+    stats = moments.select(stats.weight > 0, stats, batch_advantages)  # A group may speak before it has been heard.
     center = batch_advantages.mean if config.weighting == "auto" else stats.mean  # μ_g lags a growing reward.
     scale = stats.std + 1e-6 * return_stats.magnitude
     center, scale = rules.apply("normalization", center, scale * hearing.speaking)
     advantages = moments.divide(raw_advantages - center, scale)
 
     # Weigh the groups. No w_g is negative, so the clipped loss of w_g Â_g is w_g L_g.
+    gram = None
+    if "gram" in rules.states:
+        gram = rules.apply("gram", group_gradients(config, env, state, logits, actions, steps, advantages), scale)
     evidence = weightings.Evidence(
         speaking=hearing.speaking,
         fresh=before.weight == 0,
         scale=scale,
         strength=moments.mean(jnp.abs(advantages), steps.valid),
         episode_return=groups.rewards(stepping.episode_terms(steps), term_weights),
-        progress=budget.planned_progress(config, env, iteration),
+        progress=planned,
         deviation=moments.divide(batch_advantages.std, scale),
-        pays=moments.mean(reward > 0, steps.valid) > 0,
+        pays=moments.mean(written > 0, steps.valid) > 0,
         levels=levels,
+        gram=gram,
+        ramp=ramp,
+        pace=budget.pace(config, env),
     )
     weights = rules.apply("weighting", groups.vector(config.group_weights, 1.0) * hearing.speaking, evidence)
     advantages = weights * advantages
@@ -370,7 +468,12 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     learner = state.actor, state.critic, state.opt_states
     learner, losses = minibatches.train(step, learner, samples, shuffle_key, skip=warming_up, **passes)
     rate_factor = learning_rates.next_factor(state.rate_factor, losses["kl"], config.kl_target, warming_up)
-    state = state._replace(actor=learner[0], critic=learner[1], opt_states=learner[2], rate_factor=rate_factor)
+    actor = learner[0]
+    if groups.is_side.any() and config.final_std is not None:
+        is_dense = (at_goals < 0.5) & jnp.all(hearing.speaking | ~groups.is_task)  # A goal is found by exploring.
+        is_led = is_dense & (learning_rate > 0)
+        actor = task_first.narrowed(state.actor, actor, config.initial_std, config.final_std, planned, is_led)
+    state = state._replace(actor=actor, critic=learner[1], opt_states=learner[2], rate_factor=rate_factor)
 
     # Only now move the observation normaliser, so that the ratios above started at 1.
     state = state._replace(observation_stats=moments.observe(state.observation_stats, steps.observation, steps.valid))
@@ -390,6 +493,8 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     }
     overall = {"entropy": moments.mean(collecting.entropy(), steps.valid), "learning_rate": learning_rate}
     overall |= stepping.episode_metrics(env, steps) | losses
+    if gram is not None:
+        per_head["pull"], overall["side_pull"] = task_first.pulls(weights, gram, groups.is_task, groups.is_side)
     return state._replace(rules=rules.states), overall | groups.label(per_head)
 
 

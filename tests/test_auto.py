@@ -221,8 +221,8 @@ def test_side_terms_pull_with_any_kind_of_policy(env, settings):
 def test_results_lead_with_the_task_and_rank_a_runner_above_one_that_falls(tmp_path):
     text = f"""algorithm = "gdpo"
     env = '{PROBES}:Runner'
-    config = {{ total_steps = 38_400, num_envs = 16, rollout_steps = 16, hidden_sizes = [], gamma = 0.9, minibatches = 1 }}
-    grid = {{ learning_rate = [0, 0.02] }}
+    config = {{ total_steps = 38_400, num_envs = 16, rollout_steps = 16, hidden_sizes = [], minibatches = 1 }}
+    grid = {{ learning_rate = [0, 0.02], gamma = [0.9] }}
     """
     folder, result = sweep(tmp_path, text)
     falling, running = summary(folder)["runs"]

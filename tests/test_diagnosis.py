@@ -1,9 +1,11 @@
 """Each rule fires on a real run that has its fault. test_learning.py checks that none fires on the presets."""
 
 import pytest
-from helpers import PROBES, cli, sweep
+from helpers import PROBES, cli, summary, sweep
 
 from purejaxgdpo.analysis import diagnosis, results
+
+STANDING = "it stands still, or does no better than that"
 
 
 def symptoms(folder):
@@ -23,6 +25,7 @@ def test_an_unheard_group_a_wild_one_and_a_traded_term(tmp_path):
         gamma = 0
         learning_rate = 3e-3
         minibatches = 1
+        weighting = "fixed"
         group_weights = {{ traded = 1e-4, spiky = 0.05 }}
         """,
     )
@@ -50,6 +53,7 @@ def fine_tunings(tmp_path_factory):
     warmup_steps = 0
     drift_ratio = 1e9
     weighting = "fixed"
+    reestimate = false
     {}"""
     sweep(home, start.format("", "learning_rate = 3e-3"), "old")
     changes = {
@@ -78,13 +82,64 @@ def test_a_robot_that_falls_on_purpose_or_learns_nothing_is_named_and_its_remedy
         """,
     )
     found = [{x.symptom for x in diagnosis.diagnose([method])} for method in results.load([folder])]
-    idle, falling = {"it is no better than when it began"}, {"it learns to fall, to escape its costs"}
+    idle, falling = (
+        {"it is no better than when it began"},
+        {"it learns to fall, to escape its costs", "it falls in most episodes"},
+    )
     assert found == [idle, falling, idle, set()]
 
 
+RUNNER = f"""algorithm = "gdpo"
+env = '{PROBES}:Runner'
+[config]
+total_steps = 38_400
+num_envs = 16
+rollout_steps = 16
+hidden_sizes = []
+minibatches = 1
+"""
+
+
+def diagnoses(folder):
+    """For each setting: its symptoms, each with its remedy."""
+    return [{x.symptom: x.remedy for x in diagnosis.diagnose([method])} for method in results.load([folder])]
+
+
+def test_a_run_that_works_has_no_symptom_and_one_that_fails_has_its_own_with_a_new_remedy(tmp_path):
+    folder, result = sweep(tmp_path, RUNNER + "[grid]\nlearning_rate = [0, 0.02, 1e30]\ngamma = [0.9]")
+    untrained, sound, diverged = diagnoses(folder)
+    assert sound == {} and diverged == {"it diverged": "lower learning_rate to 0.001"}
+    assert untrained.keys() == {"it falls in most episodes", "it is no better than when it began"}
+    assert "auto" not in result.out and "--task" not in result.out and "the environment" not in result.out
+    recorded = summary(folder)["diagnosis"]
+    assert [x["symptom"] for x in recorded] == [*untrained, *diverged] and recorded[0]["where"] == "the robot"
+
+
+def test_a_reward_as_written_that_stands_still_or_falls_is_told_to_name_its_task(tmp_path):
+    text = RUNNER + 'task = ["*"]\nlearning_rate = 0.02\ngamma = 0.9\n[grid]\nenv_options.can_fall = [false, true]'
+    standing, falling = diagnoses(sweep(tmp_path, text)[0])
+    assert "--task" in standing[STANDING] and "it falls in most episodes" not in standing
+    assert "--task" in falling["it falls in most episodes"] and STANDING not in falling
+    assert not any("auto" in remedy for remedy in (*standing.values(), *falling.values()))
+
+
+def test_a_finished_run_records_an_empty_diagnosis(tmp_path):
+    folder, result = sweep(tmp_path, RUNNER + "[grid]\nlearning_rate = [0.01, 0.02, 0.03]\ngamma = [0.9]")
+    assert summary(folder)["diagnosis"] == [] and "no known symptom" in result.out
+
+
 @pytest.mark.slow
-def test_a_task_that_never_moves_is_named_and_auto_moves_it(tmp_path, optimised):
+def test_a_goal_that_is_never_reached_is_named_and_auto_reaches_it(tmp_path, optimised):
     text = 'algorithm = "gdpo"\nenv = "task/point-robot"\nseeds = 2\n'
-    lazy, _ = sweep(tmp_path, text + "config = { group_weights = { safety = 30 } }", "lazy")
-    assert ("term completion", "the task's term never moves") in symptoms(lazy)
+    lazy, result = sweep(tmp_path, text + 'config = { weighting = "fixed", group_weights = { safety = 30 } }', "lazy")
+    assert ("term completion", STANDING) in symptoms(lazy) and "set weighting = 'auto'" in result.out
     assert not symptoms(sweep(tmp_path, text, "auto")[0])
+
+
+@pytest.mark.slow
+def test_a_hopper_that_stands_is_named_and_one_that_hops_is_not(tmp_path, optimised):
+    text = 'env = "task/hopper-velocity"\nconfig = { total_steps = 2_000_000, reward_weights = { energy = 100 } }'
+    standing, hopping = (sweep(tmp_path, f"algorithm = '{name}'\n{text}", name)[0] for name in ("ppo", "gdpo"))
+    errors = [summary(x)["runs"][0]["metrics"]["tracking_error"] for x in (standing, hopping)]
+    assert errors[0] > 1.1 and errors[1] < 0.625
+    assert ("term tracking", STANDING) in symptoms(standing) and summary(hopping)["diagnosis"] == []

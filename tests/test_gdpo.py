@@ -19,6 +19,7 @@ SMALL = {
     "minibatches": 2,
     "hidden_sizes": (16,),
 }
+FIXED = SMALL | {"weighting": "fixed"}
 PENDULUM = {"task": ["angle", "speed"], "effort": ["control"]}
 THREE_TERMS = probes.Bandit(lambda action, key: {"a": action[0], "b": action[1], "c": -action[0]})
 SAMPLES = gdpo.Samples(
@@ -71,7 +72,7 @@ def test_the_two_combinations_differ_only_while_the_clip_is_active(ratio, advant
 def counted(**settings):
     """The metrics of a run whose advantages are its rewards, 1 to 4 in turn: the critic stays at 0 and γ is 0."""
     env = probes.Counter(limit=1000, falls_at=4)
-    config = gdpo.Config(**SMALL, gamma=0.0, learning_rate=0.0, warmup_steps=0, **settings)
+    config = gdpo.Config(**FIXED, gamma=0.0, learning_rate=0.0, warmup_steps=0, **settings)
 
     def run(key):
         def step(state, i):
@@ -91,6 +92,10 @@ def test_the_batch_is_folded_in_before_or_after_its_update(after, used_mean):
     np.testing.assert_allclose(metrics["groups/count/mu"], [2.5, used_mean], rtol=1e-5)
 
 
+def test_by_default_fixed_weights_have_no_average_that_could_lag():
+    np.testing.assert_allclose(counted()["groups/count/mu"], [2.5, 5], rtol=1e-5)
+
+
 def test_without_normalisation_the_logged_deviation_is_the_raw_one():
     metrics = counted(normalization="none")
     np.testing.assert_allclose(metrics["groups/count/advantage_std"], np.sqrt(1.25) * np.array([1, 2]), rtol=1e-5)
@@ -98,7 +103,7 @@ def test_without_normalisation_the_logged_deviation_is_the_raw_one():
 
 def test_a_batch_with_no_reward_in_it_never_sets_a_scale():
     env = probes.Bandit(lambda action, key: {"dense": action[0], "goal": 10.0 * (jax.random.uniform(key) < 0.001)})
-    _, metrics = train_each(gdpo, env, [0.99, 0.0], lambda x: SMALL | {"total_steps": 60 * 256, "ema_decay": x})
+    _, metrics = train_each(gdpo, env, [0.99, 0.0], lambda x: FIXED | {"total_steps": 60 * 256, "ema_decay": x})
     deviation, sigma, stale = (np.array(metrics[f"groups/goal/{x}"]) for x in ("advantage_std", "sigma", "reestimated"))
     empty = deviation * sigma < 0.3  # One goal among 256 steps alone has a deviation of 0.6.
     empty[:, 0] = False
@@ -109,7 +114,13 @@ def test_a_batch_with_no_reward_in_it_never_sets_a_scale():
 
 def test_one_group_gives_ppos_update():
     env = envs.make("gymnax/Pendulum-v1")
-    matched = {"groups": {"all": env.terms}, "ema_decay": 0.0, "kl_coef": 0.0, "drift_ratio": None}
+    matched = {
+        "groups": {"all": env.terms},
+        "ema_decay": 0.0,
+        "kl_coef": 0.0,
+        "drift_ratio": None,
+        "weighting": "fixed",
+    }
     ours, theirs = train(gdpo, env, **SMALL, **matched)[0], train(ppo, env, **SMALL)[0]
     np.testing.assert_allclose(flat((ours.actor, ours.critic)), flat((theirs.actor, theirs.critic)), atol=2e-5)
     assert np.abs(ours.actor["params"]["log_std"]) > 1e-3
@@ -124,7 +135,7 @@ def test_a_groups_scale_changes_ppos_update_and_not_gdpos():
         )
         return [np.abs(flat(state.actor, row) - flat(state.actor, 0)).max() for row in (1, 2)]
 
-    assert max(moved(gdpo, groups=PENDULUM)) < 2e-5
+    assert max(moved(gdpo, groups=PENDULUM, weighting="fixed")) < 2e-5
     assert max(moved(ppo)) > 5e-3
 
 
@@ -143,7 +154,7 @@ def test_silent_groups_add_no_gradient_and_an_alive_bonus_speaks_while_episodes_
     env = probes.Bandit(lambda action, key: {"gain": action[0], "zero": 0.0, "alive": 0.3}, ends=ends)
     weights = [[1, 1, 1], [1, 50, 1], [1, 1, 50], [0, 1, 1]]
     state, metrics = train_each(
-        gdpo, env, weights, lambda w: {**SMALL, "group_weights": dict(zip(env.terms, w, strict=True))}
+        gdpo, env, weights, lambda w: {**FIXED, "group_weights": dict(zip(env.terms, w, strict=True))}
     )
     assert metrics["groups/zero/silent"].all() and not metrics["groups/gain/silent"].any()
     assert (metrics["groups/alive/silent"] != ends).all()
@@ -153,9 +164,18 @@ def test_silent_groups_add_no_gradient_and_an_alive_bonus_speaks_while_episodes_
 
 
 def test_an_unmuted_constant_reward_moves_the_actor():
-    env = probes.Bandit(lambda action, key: {"alive": 0.3}, ends=False)
-    _, metrics = train_each(gdpo, env, [1.0], lambda w: {**SMALL, "mute_silent_groups": False, "kl_coef": w})
+    env = probes.Bandit(lambda action, key: {"alive": 0.3, "gain": action[0]}, ends=False)
+    _, metrics = train(gdpo, env, **FIXED, mute_silent_groups=False, group_weights={"gain": 0.0})
     assert not metrics["groups/alive/silent"].any() and metrics["actor_grad_norm"].max() > 1e-3
+
+
+@pytest.mark.parametrize("settings", [{"weighting": "fixed"}, {"task": ("time",)}])
+def test_a_task_that_is_all_silent_still_moves_the_actor_and_sets_no_scale(settings):
+    costs = {"effort": 1.0} if "task" in settings else {}
+    env = probes.Bandit(lambda action, key: {"time": -1.0} | dict.fromkeys(costs, -action[0] ** 2))
+    state, metrics = train(gdpo, env, **SMALL, **settings)
+    assert metrics["groups/time/weight"].min() > 0.1 and metrics["actor_grad_norm"].max() > 1e-3
+    assert state.advantage_stats.weight[-1] == 0
 
 
 def test_the_warm_up_sets_every_statistic_and_moves_no_weight():
@@ -198,6 +218,7 @@ def test_adaptive_weights_strengthen_a_sparse_group():
 def test_the_statistics_recover_from_a_100_fold_jump_by_themselves_or_on_request():
     env = envs.make("gymnax/Pendulum-v1")
     config = gdpo.Config(total_steps=10**6, num_envs=64, rollout_steps=16, hidden_sizes=(16,), groups=PENDULUM)
+    config = config.replace(weighting="fixed", ema_decay=0.99)
 
     def deviations(jump, drift_ratio, request):
         def step(state, i):

@@ -77,6 +77,15 @@ def test_a_conditioned_reward_counts_only_past_its_threshold():
         grpo.make_train(config.replace(conditions={"length": "corect"}), env)
 
 
+def test_with_no_floor_given_failing_a_condition_never_pays():
+    config, returns = (
+        grpo.Config(conditions={"length": "correct", "format": "correct"}),
+        [[1, 0.5, -3], [1, 1, -1], [0, 1, -1]],
+    )
+    result = grpo.conditioned(config, envs.make("task/verifier"), jnp.float32(returns))
+    np.testing.assert_array_equal(result[2], [0, 0, -3])
+
+
 def test_the_loss_by_hand():
     half = jnp.log(jnp.full(2, 0.5))
     samples = grpo.Samples(

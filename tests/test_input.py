@@ -72,11 +72,12 @@ def test_floats_share_a_program_and_static_values_do_not(tmp_path):
 
 
 def test_config_goes_over_the_preset_and_new_groups_drop_its_weights(tmp_path):
-    tuned = presets.preset("gdpo", "task/point-robot")["group_weights"]
-    assert planned(tmp_path, small_toml(config="group_weights.Effort = 7")).runs[0].config.group_weights == {
+    tuned = presets.grouping("task/point-robot")["group_weights"]
+    fixed = 'weighting = "fixed"\n'
+    assert planned(tmp_path, small_toml(config=fixed + "group_weights.Effort = 7")).runs[0].config.group_weights == {
         name: weight for name, weight in tuned.items() if name != "effort"
     } | {"Effort": 7}
-    assert planned(tmp_path, small_toml(config='groups.all = ["*"]')).runs[0].config.group_weights == {}
+    assert planned(tmp_path, small_toml(config=fixed + 'groups.all = ["*"]')).runs[0].config.group_weights == {}
 
 
 def test_names_that_differ_only_in_case_are_two_names(tmp_path):

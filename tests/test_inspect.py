@@ -1,10 +1,11 @@
 import json
 
+import jax
 import probes
 import pytest
 from helpers import PROBES, cli
 
-from purejaxgdpo.analysis import grouping, terms
+from purejaxgdpo.analysis import proposal, terms
 from purejaxgdpo.runner import experiment, plan
 
 
@@ -18,20 +19,26 @@ def test_planted_structure_is_found_and_the_proposal_runs(tmp_path):
     assert {(a, b) for a, b, _ in found["agree"]} == {("fast", "far"), ("heat", "wear")}
     assert {(a, b) for a, b, _ in found["conflict"]} == {(a, b) for a in ("fast", "far") for b in ("heat", "wear")}
 
-    live = {name: set(members) - {"alive", "unused"} for name, members in found["groups"].items()}
-    assert live == {"fast": {"fast", "far"}, "heat": {"heat", "wear"}, "crash": {"crash"}}
-    assert found["reward_weights"] == pytest.approx({"far": 1e4, "wear": 1e3}, rel=0.1)
-    assert found["native_group_weights"]["heat"] == pytest.approx(0.01, rel=0.1)
-
-    config = plan.make(experiment.read(path)).runs[0].config
-    assert {name: list(members) for name, members in config.groups.items()} == found["groups"]
+    assert (found["task"], found["side_terms"][:2]) == (["far"], ["fast", "heat"])  # The noisier of two bonuses.
+    assert plan.make(experiment.read(path)).runs[0].task == ("far",)
     assert "never overwritten" in cli("inspect", f"{PROBES}:planted", "--out", path).err
 
 
-def test_an_alive_bonus_is_live_while_episodes_end_and_an_unreached_goal_gets_its_own_group():
-    measured = terms.measure(probes.Bandit(lambda action, key: {"alive": 1.0, "goal": 0.0}, ends=True), 2048)
+def test_an_alive_bonus_is_live_while_episodes_end_and_an_unreached_goal_is_still_the_task():
+    env = probes.Bandit(lambda action, key: {"alive": 1.0, "goal": 0.0}, ends=True)
+    measured = terms.measure(env, 2048)
     assert measured.table["dead"].tolist() == [False, True]
-    assert grouping.propose(measured).groups == {"alive": ["alive"], "goal": ["goal"]}
+    assert proposal.propose(env, measured)[:2] == (["goal"], ["alive"])
+
+
+def test_noise_has_a_pull_of_about_one_and_a_cost_of_the_action_far_more_in_any_units():
+    def rewards(action, key):
+        return {"luck": jax.random.normal(key), "effort": -action[0], "watts": -1e4 * action[0]}
+
+    pulls = terms.measure(probes.Bandit(rewards), 8192).table["pull"]
+    assert (
+        0.4 < pulls["luck"] < 2 and pulls["effort"] > 8 and pulls["watts"] == pytest.approx(pulls["effort"], rel=1e-3)
+    )
 
 
 @pytest.mark.slow

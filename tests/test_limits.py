@@ -41,7 +41,7 @@ def heaters(tmp_path_factory):
 def test_limits_that_bind_are_met_closely_and_a_slack_one_costs_nothing(heaters):
     impossible, binding, slack = summary(heaters[0])["runs"]
     assert summary(heaters[0])["compilations"] == 1
-    assert binding["targets"]["loss"]["value"] == pytest.approx(250_000, rel=0.05)
+    assert 0.9 * 250_000 < binding["targets"]["loss"]["value"] <= 250_000
     assert binding["rewards_per_step"]["output"] == pytest.approx(0.5, rel=0.1)
     assert binding["targets"]["fan"] == {"value": binding["metrics"]["fan"], "met": True, "at_least": 4e-7}
     assert slack["rewards_per_step"]["output"] > 0.98 and slack["targets"]["loss"]["met"]
@@ -107,6 +107,37 @@ def test_bounds_may_be_traced_and_a_slack_limit_leaves_the_policy_as_it_was():
 def test_a_wrong_limit_is_refused_before_training(tmp_path, flags, message):
     result = cli("train", "gdpo", "--env", f"{PROBES}:Heater", *flags, "--out", tmp_path / "out")
     assert result.code == 2 and message in result.err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("other", "met", "words"), [("inf", False, "75% were infinite"), ("nan", True, "are left out")]
+)
+def test_an_infinite_metric_meets_no_limit_and_the_steps_left_out_are_shown(tmp_path, other, met, words):
+    sizes = "--total-steps", "1024", "--num-envs", "8", "--rollout-steps", "16", "--hidden-sizes", "4"
+    options = "--env-options", f'other="{other}"', "--at-most", "heat=1"
+    result = cli("train", "gdpo", "--env", f"{PROBES}:Gauge", *options, *sizes, "--out", tmp_path)
+    (run,) = summary(tmp_path)["runs"]
+    assert (run["targets"]["heat"]["met"], run["targets"]["heat"]["left_out"]) == (met, 0.75)
+    assert "75% of steps are left out" in result.out and words in result.out and run["status"] == "finished"
+
+
+def test_a_front_keeps_a_limit_at_every_preference_and_is_free_where_it_is_slack(tmp_path):
+    text = f"""algorithm = "gdpo-front"
+    env = '{PROBES}:Dial'
+    [config]
+    total_steps = 204_800
+    num_envs = 128
+    rollout_steps = 8
+    hidden_sizes = [16]
+    minibatches = 2
+    learning_rate = 0.01
+    initial_std = 0.3
+    at_most = {{ dial = 0.1 }}
+    """
+    folder, _ = sweep(tmp_path, text)
+    points = json.loads(cli("front", folder, "--json", "--episodes", "256").out)["runs"][0]["points"]
+    dials = [point["metrics"]["dial"] for point in points]  # With no limit, from −0.5 to 0.5.
+    assert 0.03 < max(dials) < 0.12 and min(dials) < -0.4 and summary(folder)["runs"][0]["targets"]["dial"]["met"]
 
 
 def test_a_prefix_tells_a_term_from_a_metric_of_the_same_name():

@@ -40,7 +40,7 @@ def test_a_schedule_joins_its_values_by_lines(values, share):
 
 @pytest.mark.slow
 def test_weights_limits_and_floats_follow_schedules_in_one_compilation(tmp_path):
-    config = "schedules = { group_weights.task = [1, 3, 2], at_most.speed = [9, 1e-3] }"
+    config = "weighting = 'fixed'\nschedules = { group_weights.task = [1, 3, 2], at_most.speed = [9, 1e-3] }"
     folder, _ = sweep(tmp_path, small_toml("", config, '"schedules.learning_rate" = [[0, 1e-3], [1e-3, 0]]', seeds=1))
     first, second = (rows.iloc[1:] for _, rows in pd.read_csv(folder / "metrics.csv").groupby("run"))
     np.testing.assert_allclose(first["learning_rate"], np.linspace(0, 1e-3, 11), atol=1e-9)

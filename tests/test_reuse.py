@@ -46,6 +46,8 @@ def test_fine_tuning_starts_from_the_old_weights_and_needs_the_old_folder_no_lon
     for name in ["actor/params/output/kernel", "critic/params/hidden_0/kernel"]:
         np.testing.assert_array_equal(after[name], np.stack([before[name][1]] * 3))
     assert (after["observation_stats/weight"] == 24).all()
+    for name in ("return_stats/weight", "advantage_stats/weight"):  # The reward may have changed, so none is old.
+        assert after[name].max() <= 12
 
     result = cli(*SMALL, "--init-from", finished, "--hidden-sizes", "4", "--out", tmp_path / "narrow")
     assert result.code == 2 and "hidden_sizes" in result.err

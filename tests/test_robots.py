@@ -20,6 +20,8 @@ def test_go1_has_its_terms_its_observations_and_a_preset_grouping(tmp_path):
     assert len(run.env.terms) == 17 and run.env.terms[-1] == "residual"
     assert (run.env.actor_inputs, run.env.observation_size) == (48, 48 + 123)
     assert run.config.groups["gait"] == ("feet_*",)
+    assert set(run.task) == {"tracking_lin_vel", "tracking_ang_vel"}
+    assert (run.config.total_steps, run.config.gamma, run.config.hidden_sizes) == (5_000_000, 0.98, (128, 128))
 
 
 @pytest.mark.slow

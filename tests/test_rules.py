@@ -166,40 +166,52 @@ def test_auto_hears_every_group_and_ignores_the_rewards_unit(groups, progress, d
         np.testing.assert_allclose(rescaled, plain, rtol=1e-4)
 
 
-def multipliers_of(bounds, *batches):
-    """Beside one group of weight 2. Each batch is (each quantity's mean, their deviation, progress)."""
+def multipliers_of(bounds, *batches, pace=0.01):
+    """Beside one group of weight 2. Each batch is (each quantity's mean, their deviation, progress).
+
+    A limit's gradient is four times as long as the group's, so its weight is a quarter of its multiplier.
+    """
     limits = [multipliers.Limit(side, name, "", bound) for side, name, bound in bounds]
     heads, calls = len(limits) + 1, []
+    gram = jnp.diag(jnp.full(heads, 16.0).at[0].set(1))
     for means, deviation, progress in batches:
         levels = [Moments(*jnp.array([mean, deviation**2, 1], jnp.float32)) for mean in means]
-        seen = evidence(progress=progress)._replace(speaking=jnp.ones(heads, bool), levels=levels)
+        seen = evidence(progress=progress)._replace(speaking=jnp.ones(heads, bool), levels=levels, gram=gram, pace=pace)
         calls.append((jnp.full(heads, 2.0), seen))
     weights = np.array(results(multipliers.holding(limits, weightings.fixed()), heads, *calls))
     np.testing.assert_allclose(np.linalg.norm(weights, axis=1), 2, rtol=1e-5)
-    return weights[:, 1:] / weights[:, :1]
+    return 4 * weights[:, 1:] / weights[:, :1]
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
 @pytest.mark.parametrize(
     ("side", "bound", "mean", "deviation", "error"),
     [
-        ("at_most", 20, 25, 40, 0.25 + 0.03),
-        ("at_least", 20, 15, 10, 0.5 + 0.03),  # The unit is at most a deviation,
-        ("at_most", 0, 1, 10, 1 + 0.03),  # and at least a tenth of one.
-        ("at_least", -2, -90, 10, 2),
-        ("at_most", 20, 19, 40, 0),
+        ("at_most", 20, 25, 40, 0.25 + 0.1),
+        ("at_least", 20, 15, 10, 0.5 + 0.1),  # The unit is at most a deviation,
+        ("at_most", 0, 0.5, 10, 0.5 + 0.1),  # and at least a tenth of one.
+        ("at_least", -2, -90, 10, 1),
+        ("at_most", 20, 17, 40, 0),
     ],
 )
-def test_a_multiplier_is_half_the_error_plus_a_twentieth_of_its_sum(unit, side, bound, mean, deviation, error):
-    found = multipliers_of([(side, "x", unit * bound)], *[([unit * mean], unit * deviation, 0.6)] * 2)
-    np.testing.assert_allclose(found[:, 0], [0.55 * error, 0.6 * error], rtol=1e-4)
+def test_a_multipliers_first_step_by_hand(unit, side, bound, mean, deviation, error):
+    (found,) = multipliers_of([(side, "x", unit * bound)], ([unit * mean], unit * deviation, 0.9))
+    integral = 0.3 * 0.2 * error
+    np.testing.assert_allclose(found, integral + 0.5 * (integral + 0.2) * error, rtol=1e-4)
 
 
-def test_multipliers_leave_the_task_a_share_and_do_not_wind_up():
+def test_a_limit_lets_a_shortfall_be_that_closes_fast_enough_by_itself():
+    def last_multiplier(level):
+        return multipliers_of([("at_most", "x", 1)], *[([level(i)], 1, i / 1000) for i in range(100)], pace=1e-3)[-1, 0]
+
+    assert last_multiplier(lambda i: 10 - 0.03 * i) == 0 and last_multiplier(lambda i: 7) > 0.3
+
+
+def test_multipliers_start_gently_end_above_the_task_and_do_not_wind_up():
     bounds = [("at_most", "x", 1), ("at_most", "y", 1)]
-    broken = [([9, 9], 1, progress) for progress in (-0.1, 0.0, 0.25, *[1.0] * 60)]
-    found = multipliers_of(bounds, *broken, *[([-9, -9], 1, 1.0)] * 21)
-    np.testing.assert_allclose(found.sum(axis=1)[[0, 1, 2, 62, -1]], [0, 0.1, 0.1 + 2.9 / 4, 3, 0], atol=1e-5)
+    broken = [([9, 9], 1, progress) for progress in (-0.1, 0.0, *[1.0] * 60)]
+    found = multipliers_of(bounds, *broken, *[([-9, -9], 1, 1.0)] * 14)
+    np.testing.assert_allclose(found.sum(axis=1)[[0, 1, 61, -1]], [0, 0.2, 20, 0], atol=1e-4)
 
 
 def test_two_bounds_that_meet_do_not_push_against_each_other():

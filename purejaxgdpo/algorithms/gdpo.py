@@ -436,7 +436,8 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     actor = learner[0]
     if groups.is_side.any() and config.final_std is not None:
         is_dense = (at_goals < 0.5) & jnp.all(hearing.speaking | ~groups.is_task)  # A goal is found by exploring.
-        actor = task_first.narrowed(state.actor, actor, config.initial_std, config.final_std, planned, is_dense)
+        is_led = is_dense & (learning_rate > 0)
+        actor = task_first.narrowed(state.actor, actor, config.initial_std, config.final_std, planned, is_led)
     state = state._replace(actor=actor, critic=learner[1], opt_states=learner[2], rate_factor=rate_factor)
 
     # Only now move the observation normaliser, so that the ratios above started at 1.

@@ -111,8 +111,8 @@ def goal_share() -> Rule:
 def fall_offsets(reward: Moments, is_task: np.ndarray, is_side: np.ndarray, height: Array) -> Array:
     """What to add to each group's reward at every step, so that a fall escapes no cost and loses something.
 
-    A side group then pays 0.3 of its deviation on average. A cost of the task pays as much as it cost. And once the task has
-    been learned, as the ramp's `height` tells, a fall loses more of it. A constant bonus is left as it is.
+    A side group then pays 0.3 of its deviation on average. A cost of the task pays as much as it cost. And once the
+    task has been learned, as the ramp's `height` tells, a fall loses more of it. A constant bonus is left as it is.
     """
     varies = reward.std > 1e-6 * reward.magnitude
     side = jnp.where(varies, SIDE_MARGIN * reward.std - reward.mean, 2 * jnp.maximum(-reward.mean, 0.0))

@@ -136,7 +136,7 @@ def _trained(device: Any, kernel: bool | None) -> tuple[np.ndarray, np.ndarray, 
     from purejaxgdpo.algorithms import gdpo
     from purejaxgdpo.core import budget, training
 
-    config = gdpo.Config(total_steps=65_536, num_envs=64, epochs=2, minibatches=2, weighting="auto", learning_rate=3e-3)
+    config = gdpo.Config(total_steps=65_536, num_envs=64, epochs=2, minibatches=2, learning_rate=3e-3)
     with jax.default_device(device), training.precision(config):
         env, key = envs.make("task/point-robot", kernel=kernel), jax.random.key(0)
         update = jax.jit(lambda state, i: gdpo.update(config, env, state, training.update_key(key, i), i))
