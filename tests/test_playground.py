@@ -102,6 +102,7 @@ def test_a_presets_schedule_gives_way_to_the_users_own_value(tmp_path):
     for own in (planned(tmp_path, "cpu", entropy_coef=0.02), planned(tmp_path, "cpu", {"entropy-coef": [0.02, 0.1]})):
         assert (own.entropy_coef, own.schedules) == (0.02, {})
     assert planned(tmp_path, "cpu", schedules={"entropy_coef": [1, 0.5]}).schedules == {"entropy_coef": (1, 0.5)}
+    assert planned(tmp_path, "cpu", schedules={"gamma": [0.9, 1]}).schedules.keys() == {"gamma", "entropy_coef"}
     without_schedules = str(Path(__file__).parent / "data/stored/released_gdpo.py")
     assert planned(tmp_path, "cpu", algorithm=without_schedules).entropy_coef == 0.005
 

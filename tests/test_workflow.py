@@ -29,7 +29,7 @@ def test_the_tutorial_ends_with_a_robot_that_works_in_plain_mujoco(tmp_path, mon
     _, printed = follow("tutorial.md", tmp_path, monkeypatch)
     seconds, speed, command = map(float, re.findall(r"-?\d+\.\d+", printed))
     assert seconds >= 6 and speed == pytest.approx(command, abs=0.25)
-    assert "never moves" not in cli("resume", tmp_path / "runs" / "balancer").out
+    assert "stands still" not in cli("resume", tmp_path / "runs" / "balancer").out
     limited, free = (summary(tmp_path / "runs" / name)["runs"] for name in ("balancer", "balancer-ppo"))
     assert max(run["metrics"]["power"] for run in limited) < 1.1 * 2.5 < min(run["metrics"]["power"] for run in free)
     assert json.loads((tmp_path / "runs/balancer/run.json").read_text("utf-8"))["kernel"]
@@ -57,7 +57,5 @@ def test_the_first_run_reaches_the_goal_and_then_slows_down(tmp_path, monkeypatc
     follow("first-run.md", tmp_path, monkeypatch)
     free, limited = (summary(tmp_path / "runs" / name)["runs"] for name in ("point", "slow"))
     assert min(run["rewards"]["completion"] for run in free + limited) > 9
-    speeds = [run["metrics"]["speed"] for run in limited]  # They scatter round the bound, as the page says.
-    assert sum(speeds) / len(speeds) < 1.03 * 0.6
-    assert max(speeds) < 1.1 * 0.6 < min(run["metrics"]["speed"] for run in free)
+    assert max(run["metrics"]["speed"] for run in limited) <= 0.6 < min(run["metrics"]["speed"] for run in free)
     assert {"curves.png", "weights.png", "report.html"} <= {path.name for path in tmp_path.glob("runs/point/*")}

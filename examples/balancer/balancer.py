@@ -12,6 +12,7 @@ TOP_SPEED, WHEEL_RADIUS, LEG_STEPS = 1.5, 0.1, 150
 
 class Balancer(PipelineEnv):
     episode_length = 2 * LEG_STEPS
+    task = ("tracking",)
     difficulty = 1.0  # A curriculum sets this for each episode.
 
     def __init__(self):
