@@ -172,7 +172,7 @@ def test_an_unmuted_constant_reward_moves_the_actor():
 @pytest.mark.parametrize("settings", [{"weighting": "fixed"}, {"task": ("time",)}])
 def test_a_task_that_is_all_silent_still_moves_the_actor_and_sets_no_scale(settings):
     costs = {"effort": 1.0} if "task" in settings else {}
-    env = probes.Bandit(lambda action, key: {"time": -1.0} | dict.fromkeys(costs, -action[0] ** 2))
+    env = probes.Bandit(lambda action, key: {"time": -1.0} | dict.fromkeys(costs, -(action[0] ** 2)))
     state, metrics = train(gdpo, env, **SMALL, **settings)
     assert metrics["groups/time/weight"].min() > 0.1 and metrics["actor_grad_norm"].max() > 1e-3
     assert state.advantage_stats.weight[-1] == 0

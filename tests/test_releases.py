@@ -88,7 +88,7 @@ def test_a_format_1_policy_outlives_a_change_to_its_environments_state(tmp_path)
 def test_the_released_fork_trains_as_todays_file_does():
     fork, env = user_code.original(STORED / "released_gdpo.py").module(), envs.make("gymnax/Pendulum-v1", max_steps=20)
     settings = {"total_steps": 1280, "num_envs": 16, "rollout_steps": 16, "hidden_sizes": (8,), "minibatches": 2}
-    settings |= {"weighting": "constrained", "primary": "angle", "bounds": {"control": -0.01}}
+    settings |= {"weighting": "constrained", "primary": "angle", "bounds": {"control": -0.01}, "ema_decay": 0.99}
     (old, old_metrics), (new, new_metrics) = (train(file, env, **settings) for file in (fork, gdpo))
     assert old_metrics.keys() == new_metrics.keys()
     for name in old_metrics:

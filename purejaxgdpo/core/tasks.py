@@ -45,7 +45,8 @@ def declared(env: Any) -> tuple[str, ...]:
 def patterns(env: Any, chosen: Sequence[str] = ()) -> tuple[str, ...]:
     """The task as the user has `chosen` it, or as the environment declares it, or as guessed, or the whole reward."""
     rewarded = [term for term, weight in env.reward_weights.items() if weight and term != env.remainder_term]
-    return tuple(chosen) or declared(env) or guess(rewarded) or AS_WRITTEN
+    named = tuple(chosen) if isinstance(chosen, list | tuple) else ()  # A fork's `task` may be something else.
+    return named or declared(env) or guess(rewarded) or AS_WRITTEN
 
 
 def matching(patterns: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:

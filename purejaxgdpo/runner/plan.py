@@ -5,11 +5,12 @@ preset, the algorithm's name, the user's own, and a point of the grid.
 """
 
 import dataclasses
+import difflib
 import functools
 import itertools
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -113,10 +114,13 @@ def make(experiment: Experiment, algorithm: Algorithm | None = None, maker: Make
         size = experiment.preset_size or presets.size_here(algorithm.presets, env_name, given, robot)
         experiment = dataclasses.replace(experiment, preset_size=size)
         tuned = presets.preset(algorithm.presets, env_name, given, size, robot)
-        tuned = _typed(_fitted(tuned | _grouping(algorithm, env_name, chosen, grid), cls, given), cls)
+        tuned = _typed(_fitted(tuned, cls, given), cls)
     if "matmul_precision" in tuned.keys() - chosen.keys() - grid.keys():  # A preset lowers only the networks'.
         options = {"physics_precision": "highest", **experiment.env_options}
         experiment = dataclasses.replace(experiment, env_options=options)
+
+    if experiment.preset:
+        tuned |= _typed(_fitted(_grouping(algorithm, env_name, env_at(first_point).terms, chosen, grid), cls, {}), cls)
 
     over = functools.partial(_over, env=env_at(first_point))
     base = functools.reduce(over, [{**tuned, **algorithm.settings}, chosen], dataclasses.asdict(cls()))
@@ -130,7 +134,8 @@ def make(experiment: Experiment, algorithm: Algorithm | None = None, maker: Make
             Run(number, seed, point, config, env, program) for number, seed in enumerate(experiment.seeds, len(runs))
         ]
     if base.get("task") == () and len(found := {tasks.patterns(run.env) for run in runs}) == 1:
-        base["task"] = found.pop()  # So that a stored run keeps its task, whatever later releases would guess.
+        base["task"] = task = found.pop()  # So that a stored run keeps its task, whatever later releases would guess.
+        runs = [run._replace(config=dataclasses.replace(run.config, task=run.config.task or task)) for run in runs]
     resolved = dataclasses.replace(
         experiment, algorithm=algorithm.name, env=env_name, config=base, grid=grid, preset=False
     )
@@ -142,7 +147,9 @@ def _scheduled(chosen: Mapping[str, Any], grid: grids.Grid) -> list[str]:
     return [*in_grid, *(chosen["schedules"] if isinstance(chosen.get("schedules"), Mapping) else ())]
 
 
-def _grouping(algorithm: Algorithm, env: str, chosen: Mapping[str, Any], grid: grids.Grid) -> dict[str, Any]:
+def _grouping(
+    algorithm: Algorithm, env: str, terms: Sequence[str], chosen: Mapping[str, Any], grid: grids.Grid
+) -> dict[str, Any]:
     """The task's named groups if the user names one of them, and with their weights if automatic ones are off."""
     if algorithm.presets != "gdpo" or "groups" in chosen or "groups" in grid:
         return {}
@@ -156,7 +163,9 @@ def _grouping(algorithm: Algorithm, env: str, chosen: Mapping[str, Any], grid: g
         *itertools.chain(*tables),
         *(entry for key, _, entry in entries if plain(key) in ("group_weights", "groups")),
     ]
-    return {"groups": offered["groups"]} if set(map(plain, named)) & set(offered.get("groups", ())) else {}
+    groups = offered.get("groups", {})
+    meant = (difflib.get_close_matches(plain(name), [*groups, *terms], n=1) for name in named if groups)
+    return {"groups": groups} if any(name in groups for name in itertools.chain(*meant)) else {}
 
 
 def _fitted(tuned: Mapping[str, Any], cls: type, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from purejaxgdpo.core import budget, debugging, training
-from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.envs import briefing
 from purejaxgdpo.runner import archives, borrowing, checkpoints, extending, flat_state, hosts, presets, record
 from purejaxgdpo.runner import plan as plans
@@ -26,7 +26,9 @@ def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
     plan = plans.make(wanted)
     first = plan.runs[0]
     with training.precision(first.config):
-        understood = briefing.table(first.env, first.task, is_chosen=bool(first.fields.task))
+        understood = briefing.table(
+            first.env, first.task, is_chosen="task" in map(plain, (*wanted.config, *wanted.grid))
+        )
         hosts.say(f"The environment, as understood:\n{understood}")
     if first.env._on_warp and jax.default_backend() == "cpu":
         hosts.say('On a CPU, MuJoCo Warp is far slower than the kernel, which needs a model with impl = "jax".')
