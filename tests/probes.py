@@ -277,3 +277,12 @@ class Gauge(Heater):
     def step(self, key, state, action):
         metrics = {"heat": jnp.where(state % 4 == 0, 0.0, self.other)}
         return super().step(key, (), action)._replace(state=state + 1, metrics=metrics)
+
+
+def careful():
+    """A bump that high gains avoid, and a goal that is out of reach."""
+
+    def terms(action, key):
+        return {"gain": action[0], "bump": -1.0 * (action[0] < 0), "goal": 0.0, "effort": -action[1]}
+
+    return Bandit(terms)

@@ -128,6 +128,13 @@ def test_a_finished_run_records_an_empty_diagnosis(tmp_path):
     assert summary(folder)["diagnosis"] == [] and "no known symptom" in result.out
 
 
+def test_a_cost_that_is_wholly_avoided_is_no_missed_goal_and_a_goal_that_never_pays_is(tmp_path):
+    text = RUNNER.replace(":Runner", ":careful") + 'task = ["gain", "bump", "goal"]\nlearning_rate = 0.05\ngamma = 0'
+    folder, _ = sweep(tmp_path, text)
+    assert summary(folder)["runs"][0]["rewards"]["bump"] == 0
+    assert symptoms(folder) == {("term goal", STANDING)}
+
+
 @pytest.mark.slow
 def test_a_goal_that_is_never_reached_is_named_and_auto_reaches_it(tmp_path, optimised):
     text = 'algorithm = "gdpo"\nenv = "task/point-robot"\nseeds = 2\n'

@@ -27,11 +27,20 @@ def falls(entry: Entry, method: Method) -> Iterator[str]:
         yield "the robot"
 
 
-def _is_unmoved(entry: Entry, term: str) -> bool | None:
-    """Whether a term is less than a fifth of the way from doing nothing to its best steps. None for a constant."""
+def _is_a_goal(term: str, method: Method) -> bool:
+    """Of a term that ends at 0, which may as well be a cost that the robot has learned to avoid."""
+    seen = method.curves.reindex(columns=[f"rewards/{term}"]).to_numpy()
+    is_the_aim = (seen > 0).any() or tasks.guess([term]) or method.task_terms == [term]
+    return bool(is_the_aim) and not (seen < 0).any()
+
+
+def _is_unmoved(entry: Entry, term: str, method: Method) -> bool | None:
+    """Whether a term is less than a fifth of the way from doing nothing to its best steps. None if it can't tell."""
     mean, peak, idle = entry["rewards_per_step"][term], entry["task"]["peak"][term], entry["task"]["idle"].get(term)
-    if not idle:  # Such as a goal. If it is a cost, doing nothing is as good as can be.
-        return None if mean < 0 and peak <= 0 and idle == 0 else mean == 0 or (idle == 0 and mean < 0)
+    if mean == 0 and not idle:
+        return _is_a_goal(term, method) or None
+    if not idle:  # For a cost, doing nothing is then as good as can be.
+        return None if peak <= 0 else idle == 0 and mean < 0
     if max(abs(mean - idle), abs(peak - idle)) < 1e-4 * abs(idle):
         return None
     return mean - idle < 0.2 * max(peak - idle, 0.5 * abs(idle))
@@ -43,9 +52,9 @@ def stands_still(entry: Entry, method: Method) -> Iterator[str]:
         return
     terms = [term for term in entry["task"]["terms"] if method.weights[term] > 0]
     if named := terms if method.side_terms else tasks.guess(terms):
-        yield from (f"term {term}" for term in named if _is_unmoved(entry, term))
+        yield from (f"term {term}" for term in named if _is_unmoved(entry, term, method))
         return
-    bonuses = {term: _is_unmoved(entry, term) for term in terms if entry["task"]["peak"][term] > 0}
+    bonuses = {term: _is_unmoved(entry, term, method) for term in terms if entry["task"]["peak"][term] > 0}
     if method.program.get("robot") and set(bonuses.values()) - {None} == {True}:
         yield "the robot"
 
