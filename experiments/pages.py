@@ -35,20 +35,17 @@ def by_setting(folder: str, experiment: str, titles: list[str], columns: list[st
     return cells.rename(dict(enumerate(titles[1:]))).rename_axis(titles[0])
 
 
-def go1() -> pd.DataFrame:
+def each_seed(experiments: dict[str, tuple[str, str]]) -> pd.DataFrame:
+    """What a robot does in each run. `experiments` has each title's folder and name."""
     cells = {
-        "Return": "{return:.1f}",
-        "`tracking_lin_vel`, of 20": "{tracking_lin_vel:.1f}",
         "Tracking error, m/s": "{metrics/tracking_error:.2f}",
-        "`energy`": "{energy:.2f}",
         "Power, W": "{metrics/power:.0f}",
         "Episodes with a fall": "{fall_rate:.0%}",
     }
-    titles = {"joystick": "Seed {seed}", "more_seeds": "Seed {seed}", "limited": "Seed {seed}, with a limit"}
     rows = {
-        title.format_map(run): {column: form.format_map(run).replace("-", "−") for column, form in cells.items()}
-        for experiment, title in titles.items()
-        for run in measured.runs("go1", experiment).to_dict("records")
+        title.format_map(run): {column: form.format_map(run) for column, form in cells.items()}
+        for title, place in experiments.items()
+        for run in measured.runs(*place).to_dict("records")
     }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Run")
 
@@ -56,7 +53,8 @@ def go1() -> pd.DataFrame:
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "reproduction": lambda: reproduction(published.CLASSIC),
     "control-suite": control_suite,
-    "go1": go1,
+    "go1-limited": lambda: each_seed({"Go1 at most 58 W, seed {seed}": ("go1", "limited")}),
+    "quadruped": lambda: each_seed({"Seed {seed}": ("quadruped", "raw_terms")}),
     "kernel": lambda: by_setting(
         "kernel", "hopper", ["Physics", "JAX's", "The kernel"], ["return", "forward", "healthy", "control"]
     ),

@@ -1,4 +1,4 @@
-"""The runs on which `auto` and the limits are judged. The rule was frozen before any held-out task was run."""
+"""The runs on which the weights inside a task, and the limits, are judged. The study has those with side terms."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from study.design import ROBOTS
 
-GO1, QUIET = ROBOTS["go1"].env, str(Path(__file__).with_name("quiet_term.py:QuietTerm"))
+QUIET = str(Path(__file__).with_name("quiet_term.py:QuietTerm"))
 DEVELOPMENT = (
     "task/point-robot",
     "gymnax/Pendulum-v1",
@@ -15,21 +15,8 @@ DEVELOPMENT = (
     "brax/hopper",
     "brax/ant",
     "brax/reacher",
-    "task/walker2d-velocity",
-    GO1,
 )
-HELD_OUT = (
-    "gymnax/MountainCar-v0",
-    "task/verifier",
-    "brax/walker2d",
-    "brax/halfcheetah",
-    "brax/humanoid",
-    "brax/pusher",
-    "task/hopper-velocity",
-    "task/halfcheetah-velocity",
-    "task/ant-velocity",
-    "task/humanoid-velocity",
-)
+HELD_OUT = ("task/verifier", "brax/walker2d", "brax/halfcheetah", "brax/humanoid", "brax/pusher")
 STUDIED = {robot.env: name for name, robot in ROBOTS.items()}  # The study already has their runs.
 METHODS = {"auto": ("gdpo", {"weighting": "auto"}), "ppo": ("ppo", {})}
 SEEDS, EPISODES, SWEPT = 8, 256, 16
@@ -48,7 +35,7 @@ LIMITED = {
 
 
 def short(task: str) -> str:
-    return {GO1: "Go1", QUIET: "quiet-term"}.get(task, task.partition("/")[2])
+    return "quiet-term" if task == QUIET else task.partition("/")[2]
 
 
 def _table(task: str, algorithm: str, config: dict[str, Any], **more: Any) -> dict[str, Any]:

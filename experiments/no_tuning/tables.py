@@ -4,13 +4,13 @@ import measured
 import numpy as np
 import pandas as pd
 from measured import cell, percent, random_return
-from no_tuning.design import DEVELOPMENT, GO1, HELD_OUT, LIMITED, METHODS, QUIET, STUDIED, short
+from no_tuning.design import DEVELOPMENT, HELD_OUT, LIMITED, METHODS, QUIET, STUDIED, short
 from scipy import stats
 from study import tables as study
 
 RESAMPLES = 2000
 # The term that shows whether a task was learned, and the least of it that counts.
-LEARNED = {"task/point-robot": ("completion", 9.0), GO1: ("tracking_lin_vel", 15.0), QUIET: ("quiet", -5.0)}
+LEARNED = {"task/point-robot": ("completion", 9.0), QUIET: ("quiet", -5.0)}
 
 
 def _runs(task: str, method: str) -> pd.DataFrame:
@@ -72,7 +72,6 @@ def limits() -> pd.DataFrame:
             "Limit": f"`{limited.term}` ≥ {limited.bound:g}".replace("-", "−"),
             "Cost with no limit": f"{_used(task, _runs(task, 'auto')).mean():.0%}",
             "Cost with it": f"{used.min():.0%} to {used.max():.0%}",
-            "Within 5%": f"{((used - 1).abs() <= 0.05).sum()} of {len(runs)}",
             "Met": f"{(used <= 1).sum()} of {len(runs)}",
             "Return": cell(runs["return"]),
             "The sweep's best": f"{best:,.0f}",

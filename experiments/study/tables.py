@@ -97,7 +97,8 @@ def behaviour() -> pd.DataFrame:
         for title in ("PPO", TUNED, GDPO):
             runs = methods(robot)[title]
             rows[f"{robot}: {title}"] = _physical(runs) | {
-                "Seeds that track": f"{tracks(robot, runs).sum()} of {len(runs)}"
+                "Episodes with a fall, %": _cell(100 * runs["fall_rate"], 0),
+                "Seeds that track": f"{tracks(robot, runs).sum()} of {len(runs)}",
             }
     return _frame(rows, "Robot and method")
 
