@@ -16,8 +16,11 @@ import tyro
 
 from purejaxgdpo.cli import entry
 from purejaxgdpo.core.settings import Range
-from purejaxgdpo.envs import brax_tasks, conditions, curricula, options, tasks
-from purejaxgdpo.runner import algorithm_files, experiment
+from purejaxgdpo.envs import options, tasks
+from purejaxgdpo.envs.adapters import brax_tasks
+from purejaxgdpo.envs.sim2real import conditions, curricula
+from purejaxgdpo.runner import experiment
+from purejaxgdpo.runner.experiment import algorithm_files
 
 DOCS = Path(__file__).resolve().parent
 ROOT = DOCS.parent

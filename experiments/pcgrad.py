@@ -34,30 +34,21 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from purejaxgdpo.core import (
-    budget,
-    configs,
-    devices,
-    minibatches,
-    moments,
-    networks,
-    policies,
-    rewards,
-    tasks,
-    training,
-)
+from purejaxgdpo.core import budget, configs, devices, minibatches, moments, networks, policies, rewards, training
 from purejaxgdpo.core.contract import Metrics, Policy, Train
 from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Activation, Params
 from purejaxgdpo.core.returns import gae
 from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Positive, Precision, Steps, Weights
-from purejaxgdpo.envs import Env, batch, endings, limits, stepping
-from purejaxgdpo.envs.stepping import Transition
+from purejaxgdpo.envs import Env, limits, task_terms
+from purejaxgdpo.envs.rollout import batch, stepping
+from purejaxgdpo.envs.rollout.stepping import Transition
 from purejaxgdpo.rules import (
     Pass,
     Rule,
     drift,
+    endings,
     gradients,
     learning_rates,
     multipliers,
@@ -167,7 +158,7 @@ def make_groups(config: Config, env: Env) -> rewards.RewardGroups:
     limit_heads = [limit.head for limit in limits.resolve(env, config.at_most, config.at_least)]
     groups = rewards.partition(env.terms, config.groups, env.remainder_term)
     if config.weighting == "auto":
-        groups = groups.with_task(tasks.mask(env, config.task))
+        groups = groups.with_task(task_terms.mask(env, config.task))
     return groups.plus(limit_heads)
 
 
@@ -280,7 +271,7 @@ def with_costly_falls(
     """`reward` with offsets under which no fall pays; the ramp of the side groups' pull; and the share of goals."""
     groups, term_weights = make_groups(config, env), rewards.term_weights(env.reward_weights, config.reward_weights)
     horizon = 1 / jnp.maximum(1 - config.gamma, 1 / stepping.step_limit(env))
-    at_goal = endings.at_goal(steps, steps.rewards, steps.terminated, term_weights, tasks.mask(env, config.task))
+    at_goal = endings.at_goal(steps, steps.rewards, steps.terminated, term_weights, task_terms.mask(env, config.task))
     goals, falls = rules.apply("goals", steps.terminated, at_goal)
 
     usual = moments.measure(reward, steps.valid)

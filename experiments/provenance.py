@@ -7,7 +7,8 @@ from pathlib import Path
 
 import purejaxgdpo
 from purejaxgdpo.envs import registry
-from purejaxgdpo.runner import experiment, plan
+from purejaxgdpo.runner import experiment
+from purejaxgdpo.runner.experiment import plan
 
 PACKAGE = Path(purejaxgdpo.__file__).parent
 SHARED = ("core", "envs", "rules")  # What an algorithm file trains with.

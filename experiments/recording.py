@@ -13,7 +13,7 @@ import pandas as pd
 import provenance
 import tomli_w
 
-from purejaxgdpo.runner.folder import Folder, figures
+from purejaxgdpo.runner.storage.folder import Folder, figures
 
 METRICS = ("tracking_error", "speed", "power")
 

@@ -8,11 +8,14 @@ from purejaxgdpo.core.errors import InputError
 
 if TYPE_CHECKING:
     from purejaxgdpo.analysis.tidy import load_results
-    from purejaxgdpo.runner.trained import load_policy
+    from purejaxgdpo.runner.evaluation.trained import load_policy
 
 __all__ = ["InputError", "load_policy", "load_results"]
 
-_LATE = {"load_policy": "runner.trained", "load_results": "analysis.tidy"}  # So that `--help` need not wait for JAX.
+_LATE = {
+    "load_policy": "runner.evaluation.trained",
+    "load_results": "analysis.tidy",
+}  # So that `--help` need not wait for JAX.
 
 aliases.install()
 

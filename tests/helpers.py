@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from purejaxgdpo.cli import entry
-from purejaxgdpo.envs import batch
-from purejaxgdpo.runner import checkpoints, flat_state
-from purejaxgdpo.runner.folder import Folder
+from purejaxgdpo.envs.rollout import batch
+from purejaxgdpo.runner.storage import checkpoints, flat_state
+from purejaxgdpo.runner.storage.folder import Folder
 
 ROOT = Path(__file__).parent.parent
 PROBES = ROOT / "tests" / "probes.py"

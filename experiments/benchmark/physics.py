@@ -8,9 +8,10 @@ import numpy as np
 import work
 
 from purejaxgdpo import envs
-from purejaxgdpo.envs import stepping, wrappers
+from purejaxgdpo.envs import wrappers
+from purejaxgdpo.envs.rollout import stepping
 from purejaxgdpo.kernels import scan_without_unread
-from purejaxgdpo.runner import program
+from purejaxgdpo.runner.training import program
 
 
 def in_jax(env: envs.Env, actions: np.ndarray, kernel: bool) -> float:

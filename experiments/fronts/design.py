@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
-from fronts.tasks import FRUIT, ROBOT, SCALES, SEA, SEEDS, TASKS, WALKER_POINTS, WALKER_STEPS, scores, short
+from measuring.tasks import FRUIT, ROBOT, SCALES, SEA, SEEDS, TASKS, WALKER_POINTS, WALKER_STEPS, scores, short
 
-from purejaxgdpo.analysis import fronts
-from purejaxgdpo.runner.exploring import Explorer
-from purejaxgdpo.runner.folder import Folder
+from purejaxgdpo.analysis.fronts import measuring
+from purejaxgdpo.runner.evaluation.under_preferences import Explorer
+from purejaxgdpo.runner.storage.folder import Folder
 
 FRONTS = {f"{short(task)}-front": task for task in TASKS}
 
@@ -32,6 +32,6 @@ def more_columns(name: str, folder: Folder) -> pd.DataFrame:
         return pd.DataFrame()
     task, summary = FRONTS[name], json.loads(folder.summary.read_text("utf-8"))
     runs, count = range(len(summary["runs"])), WALKER_POINTS if TASKS[task].sweep else None
-    measured = fronts.measure(Explorer(folder), runs, count, TASKS[task].episodes, greedy=task in (SEA, FRUIT))
+    measured = measuring.measure(Explorer(folder), runs, count, TASKS[task].episodes, greedy=task in (SEA, FRUIT))
     rows = (scores(task, pd.DataFrame([point["rewards"] for point in run["points"]])) for run in measured["runs"])
     return pd.DataFrame(rows).assign(seconds=(summary["train_seconds"] + summary["compile_seconds"]) / len(runs))

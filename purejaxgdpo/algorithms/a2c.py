@@ -24,8 +24,9 @@ from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Activation, Params
 from purejaxgdpo.core.returns import gae
 from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Positive, Precision, Steps, Weights
-from purejaxgdpo.envs import Env, batch
-from purejaxgdpo.envs.stepping import Transition, episode_metrics
+from purejaxgdpo.envs import Env
+from purejaxgdpo.envs.rollout import batch
+from purejaxgdpo.envs.rollout.stepping import Transition, episode_metrics
 
 __all__ = ["Config", "State", "init", "make_train", "policy", "update"]
 

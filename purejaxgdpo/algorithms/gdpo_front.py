@@ -42,8 +42,9 @@ from purejaxgdpo.core.networks import Activation, Params
 from purejaxgdpo.core.returns import gae
 from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Positive, Precision, Steps, Weights
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs import Env, batch, limits, stepping
-from purejaxgdpo.envs.stepping import Transition
+from purejaxgdpo.envs import Env, limits
+from purejaxgdpo.envs.rollout import batch, stepping
+from purejaxgdpo.envs.rollout.stepping import Transition
 from purejaxgdpo.rules import Rule, front_limits, gradients, learning_rates, silence
 
 __all__ = ["Config", "State", "check", "init", "make_train", "policy", "preference_space", "update"]

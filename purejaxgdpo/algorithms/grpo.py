@@ -25,8 +25,9 @@ from purejaxgdpo.core.errors import InputError, match, match_keys
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Activation, Params
 from purejaxgdpo.core.settings import Count, EnvCount, NonNegative, Positive, Precision, Steps, Weights
-from purejaxgdpo.envs import Env, episodes
-from purejaxgdpo.envs.stepping import Transition, episode_metrics
+from purejaxgdpo.envs import Env
+from purejaxgdpo.envs.rollout import episodes
+from purejaxgdpo.envs.rollout.stepping import Transition, episode_metrics
 
 __all__ = [
     "Config",

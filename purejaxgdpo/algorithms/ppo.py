@@ -28,8 +28,9 @@ from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Activation, Params
 from purejaxgdpo.core.returns import gae
 from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Positive, Precision, Steps, Weights
-from purejaxgdpo.envs import Env, batch, stepping
-from purejaxgdpo.envs.stepping import Transition
+from purejaxgdpo.envs import Env
+from purejaxgdpo.envs.rollout import batch, stepping
+from purejaxgdpo.envs.rollout.stepping import Transition
 from purejaxgdpo.rules import Pass, Rule, learning_rates, term_scalings
 
 __all__ = ["Config", "State", "init", "make_train", "policy", "update"]

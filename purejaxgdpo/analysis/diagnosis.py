@@ -14,7 +14,7 @@ import pandas as pd
 from purejaxgdpo.analysis import failures, remedies
 from purejaxgdpo.analysis.failures import Entry, Hits
 from purejaxgdpo.analysis.results import Method
-from purejaxgdpo.runner.folder import bounds_text, gaps_text
+from purejaxgdpo.runner.storage.folder import bounds_text, gaps_text
 
 _FEWEST_POINTS = 10
 _SEEDS_READ = 8

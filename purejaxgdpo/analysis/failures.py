@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from purejaxgdpo.analysis.results import Method
-from purejaxgdpo.core import tasks
+from purejaxgdpo.envs import task_terms
 
 Hits = Iterator[tuple[str, int]]
 Entry = Mapping[str, Any]  # A run's in summary.json.
@@ -30,7 +30,7 @@ def falls(entry: Entry, method: Method) -> Iterator[str]:
 def _is_a_goal(term: str, method: Method) -> bool:
     """Of a term that ends at 0, which may as well be a cost that the robot has learned to avoid."""
     seen = method.curves.reindex(columns=[f"rewards/{term}"]).to_numpy()
-    is_the_aim = (seen > 0).any() or tasks.guess([term]) or method.task_terms == [term]
+    is_the_aim = (seen > 0).any() or task_terms.guess([term]) or method.task_terms == [term]
     return bool(is_the_aim) and not (seen < 0).any()
 
 
@@ -51,7 +51,7 @@ def stands_still(entry: Entry, method: Method) -> Iterator[str]:
     if "task" not in entry or len(method.objectives) < 2 or any(falls(entry, method)):
         return
     terms = [term for term in entry["task"]["terms"] if method.weights[term] > 0]
-    if named := terms if method.side_terms else tasks.guess(terms):
+    if named := terms if method.side_terms else task_terms.guess(terms):
         yield from (f"term {term}" for term in named if _is_unmoved(entry, term, method))
         return
     bonuses = {term: _is_unmoved(entry, term, method) for term in terms if entry["task"]["peak"][term] > 0}

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import tomli_w
 
 from purejaxgdpo.analysis.terms import Measurements
-from purejaxgdpo.core import tasks
-from purejaxgdpo.envs import Env
+from purejaxgdpo.envs import Env, task_terms
 from purejaxgdpo.runner.experiment import NULL, replaced
 
 
@@ -21,19 +20,19 @@ def propose(env: Env, measured: Measurements) -> Proposal:
     """Where the names say nothing, the task is the bonus that is hardest to learn: the one that pulls least clearly."""
     table = measured.table.drop(index=env.remainder_term or [])
     bonuses = table[(table["mean"] > 0) & (table["std"] > 0)]
-    if tasks.declared(env):
-        task, reason = tasks.terms(env), "the environment declares it"
-    elif tasks.patterns(env) != tasks.AS_WRITTEN:
-        task, reason = tasks.terms(env), "a guess from the names"
+    if task_terms.declared(env):
+        task, reason = task_terms.terms(env), "the environment declares it"
+    elif task_terms.patterns(env) != task_terms.AS_WRITTEN:
+        task, reason = task_terms.terms(env), "a guess from the names"
     elif len(bonuses) and len(table) > 1:
         task, reason = (
             (bonuses["pull"].idxmin(),),
             "a guess, since no name tells: the varying bonus with the least pull",
         )
     else:
-        task, reason = tasks.terms(env), "neither the names nor the signs tell which terms are the task"
+        task, reason = task_terms.terms(env), "neither the names nor the signs tell which terms are the task"
     sides = [term for term in table.index if term not in task]
-    return Proposal(list(task if sides else tasks.AS_WRITTEN), sides, reason)
+    return Proposal(list(task if sides else task_terms.AS_WRITTEN), sides, reason)
 
 
 def describe(proposal: Proposal) -> str:

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from purejaxgdpo.core.errors import InputError, plain
-from purejaxgdpo.runner import stored_settings
-from purejaxgdpo.runner.folder import Folder, figures
+from purejaxgdpo.runner.storage import stored_settings
+from purejaxgdpo.runner.storage.folder import Folder, figures
 
 _BINS = 100
 _LINES_AT_ONCE = 5_000
@@ -144,7 +144,7 @@ def load(paths: Sequence[Path], checkpoint: str = "last", greedy: bool = False) 
 def final_runs(folder: Folder, greedy: bool, checkpoint: str | float) -> list[dict[str, Any]] | None:
     """Those of summary.json, or None before the end. For other actions or policies they are played again."""
     if greedy or checkpoint != "last":
-        from purejaxgdpo.runner import trained  # Late, since reading tables needs no JAX.
+        from purejaxgdpo.runner.evaluation import trained  # Late, since reading tables needs no JAX.
 
         return trained.evaluate(folder, greedy=greedy, checkpoint=checkpoint)
     with readable(folder.summary, _rewrite_hint(folder)):

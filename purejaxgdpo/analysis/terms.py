@@ -11,9 +11,10 @@ from jax import Array
 
 from purejaxgdpo.core import debugging, returns
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.envs import Box, Env, batch, stepping
+from purejaxgdpo.envs import Box, Env
+from purejaxgdpo.envs.rollout import batch, stepping
 from purejaxgdpo.rules import gradients
-from purejaxgdpo.runner.trained import TrainedPolicy
+from purejaxgdpo.runner.evaluation.trained import TrainedPolicy
 
 RELATED = 0.3  # Terms agree or conflict when their advantages correlate by more than this.
 _ENVS, _GAMMA, _LAMBDA, _MOST_FEATURES, _MOST_PAIRS = 64, 0.95, 0.95, 256, 8

@@ -10,8 +10,8 @@ import pandas as pd
 from purejaxgdpo.analysis import results
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import dotted
-from purejaxgdpo.runner import stored_settings
-from purejaxgdpo.runner.folder import Folder, figures
+from purejaxgdpo.runner.storage import stored_settings
+from purejaxgdpo.runner.storage.folder import Folder, figures
 
 __all__ = ["Results", "load_results"]
 

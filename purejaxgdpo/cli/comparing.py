@@ -12,7 +12,7 @@ import tyro
 from purejaxgdpo.cli import flags, paths
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.settings import NonNegative, Positive, Range, coerce, listed
-from purejaxgdpo.runner.folder import Folder
+from purejaxgdpo.runner.storage.folder import Folder
 
 _Values = Annotated[tuple[str, ...], tyro.conf.arg(metavar="X [X ...]")]
 
@@ -43,15 +43,16 @@ class Report:
         _check(self.folders)
         asked = listed(",".join(self.figures), "--figures", numeric=False)
         formats = [match(name.lstrip("."), ("png", "pdf", "svg"), "figure format") for name in asked]
-        page = paths.target(self.out, self.folders[0], "report.html", ".pdf", hint="For single figures, add --figures.")
-        from purejaxgdpo.analysis import baselines, report, results
-        from purejaxgdpo.runner import hosts
+        path = paths.target(self.out, self.folders[0], "report.html", ".pdf", hint="For single figures, add --figures.")
+        from purejaxgdpo.analysis import baselines, results
+        from purejaxgdpo.analysis.report import page
+        from purejaxgdpo.runner.training import hosts
 
         hosts.configure()
         methods = results.load(self.folders, self.checkpoint, self.greedy)
         methods += [method for path in self.baseline for method in baselines.read(path, methods)]
-        report.write(methods, page, self.objectives, self.reference, formats, self.checkpoint)
-        print(f"Report: {page}")
+        page.write(methods, path, self.objectives, self.reference, formats, self.checkpoint)
+        print(f"Report: {path}")
 
 
 @dataclass
@@ -82,14 +83,17 @@ class Robustness:
         count = coerce(Annotated[int, Range(1, 16_384)], self.episodes, "--episodes")
         how = self.greedy, self.checkpoint, flags.preference(self.preference), flags.env_options(others)
         from purejaxgdpo.analysis import files, results, robustness
-        from purejaxgdpo.runner import hosts, stressing
+        from purejaxgdpo.runner.evaluation import under_conditions
+        from purejaxgdpo.runner.training import hosts
 
         path = paths.target(self.out, self.folders[0], "robustness.png", *files.FIGURES, *files.TABLES)
         hosts.configure()
         methods = results.load(self.folders)
         with contextlib.redirect_stdout(sys.stderr):  # What a user's code prints is no part of the result.
             folders = dict.fromkeys(method.folder for method in methods if method.folder)
-            rows = robustness.estimates(methods, {x: stressing.measure(x, changes, count, *how) for x in folders})
+            rows = robustness.estimates(
+                methods, {x: under_conditions.measure(x, changes, count, *how) for x in folders}
+            )
         if not rows:
             raise InputError("Every run diverged, so there is no policy to try.")
         plot = path if path.suffix.lower() in files.FIGURES else path.with_suffix(".png")

@@ -10,7 +10,8 @@ class Doctor:
     warp: bool = False  # Try a step of MuJoCo Warp on a CPU too. Its first build takes a minute or two.
 
     def run(self) -> int:
-        from purejaxgdpo.runner import doctor, hosts
+        from purejaxgdpo.runner import doctor
+        from purejaxgdpo.runner.training import hosts
 
         hosts.configure()
         problems = 0

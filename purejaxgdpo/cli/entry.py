@@ -15,7 +15,7 @@ import tyro
 
 from purejaxgdpo.cli import comparing, doctor, environments, flags, fronts, results, training
 from purejaxgdpo.core.errors import InputError, match
-from purejaxgdpo.runner.folder import is_url
+from purejaxgdpo.runner.storage.folder import is_url
 
 COMMANDS: dict[str, Any] = {
     "train": training.Train,

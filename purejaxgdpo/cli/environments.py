@@ -49,7 +49,8 @@ class Inspect:
             raise InputError(f"{self.out} already exists, and is never overwritten. Choose another --out.")
         from purejaxgdpo.analysis import proposal, terms
         from purejaxgdpo.envs import briefing, registry
-        from purejaxgdpo.runner import hosts, trained
+        from purejaxgdpo.runner.evaluation import trained
+        from purejaxgdpo.runner.training import hosts
 
         hosts.configure()
         with contextlib.redirect_stdout(sys.stderr):  # What a user's code prints is no part of the result.

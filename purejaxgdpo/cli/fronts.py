@@ -13,7 +13,7 @@ import tyro
 from purejaxgdpo.cli import flags, paths, tables
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import Range, coerce, listed
-from purejaxgdpo.runner.folder import Folder, figures
+from purejaxgdpo.runner.storage.folder import Folder, figures
 
 _Number = Annotated[str | None, tyro.conf.arg(metavar="INT")]
 _Points, _Episodes = Annotated[int, Range(2, 100_000)], Annotated[int, Range(1, 16_384)]
@@ -40,13 +40,15 @@ class Front:
         )
         reference, folder = _reference(self.reference), Folder(self.folder)
         numbers = range(len(folder.read_record()["runs"])) if self.run_id is None else [self.run_id]
-        from purejaxgdpo.analysis import files, fronts
-        from purejaxgdpo.runner import exploring, hosts
+        from purejaxgdpo.analysis import files
+        from purejaxgdpo.analysis.fronts import measuring
+        from purejaxgdpo.runner.evaluation import under_preferences
+        from purejaxgdpo.runner.training import hosts
 
         hosts.configure()
         with contextlib.redirect_stdout(sys.stderr):  # What a user's code prints is no part of the result.
-            explorer = exploring.Explorer(folder, self.checkpoint)
-            measured = fronts.measure(explorer, numbers, count, episodes, self.greedy, reference)
+            explorer = under_preferences.Explorer(folder, self.checkpoint)
+            measured = measuring.measure(explorer, numbers, count, episodes, self.greedy, reference)
         print(json.dumps(measured, indent=1) if self.json else tables.fronts(measured, folder.units()))
         if self.out:
             rows = [
@@ -86,12 +88,14 @@ class Pick:
         bounds = flags.numbers("at-most", self.at_most), flags.numbers("at-least", self.at_least)
         folder = Folder(self.folder)
         folder.read_record()
-        from purejaxgdpo.analysis import front_plot, picking
-        from purejaxgdpo.runner import exploring, hosts
+        from purejaxgdpo.analysis.fronts import picking
+        from purejaxgdpo.analysis.report import front_plot
+        from purejaxgdpo.runner.evaluation import under_preferences
+        from purejaxgdpo.runner.training import hosts
 
         hosts.configure()
         with contextlib.redirect_stdout(sys.stderr):
-            explorer = exploring.Explorer(folder, self.checkpoint)
+            explorer = under_preferences.Explorer(folder, self.checkpoint)
             answer = picking.pick(explorer, self.run_id, aims[0], *bounds, count, episodes, self.greedy)
         if self.json:
             print(json.dumps(answer, indent=1))

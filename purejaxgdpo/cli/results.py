@@ -16,7 +16,7 @@ from purejaxgdpo.cli import flags, paths, tables
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import Count, coerce, field_types
 from purejaxgdpo.runner.experiment import Seed, Settings
-from purejaxgdpo.runner.folder import Folder
+from purejaxgdpo.runner.storage.folder import Folder
 
 _MOST_FINDINGS = 8
 
@@ -40,7 +40,8 @@ class Evaluate:
         folder.read_record()
         table = self.out and paths.target(self.out, self.folder, "results.csv", ".md", ".tex")
         how = self.greedy, flags.preference(self.preference), self.checkpoint, flags.env_options(others)
-        from purejaxgdpo.runner import hosts, trained
+        from purejaxgdpo.runner.evaluation import trained
+        from purejaxgdpo.runner.training import hosts
 
         hosts.configure()
         with contextlib.redirect_stdout(sys.stderr):  # What a user's code prints is no part of the result.
@@ -70,14 +71,15 @@ class Render:
     def run(self, others: Sequence[flags.Flag]) -> None:
         Folder(self.folder).read_record()
         steps, seed = coerce(Count, self.steps, "--steps"), coerce(Seed, self.seed, "--seed")
-        from purejaxgdpo.analysis import render
-        from purejaxgdpo.runner import hosts, trained
+        from purejaxgdpo.analysis.render import film
+        from purejaxgdpo.runner.evaluation import trained
+        from purejaxgdpo.runner.training import hosts
 
         hosts.configure()
         how = flags.preference(self.preference), self.checkpoint, flags.env_options(others)
         policy = trained.load_policy(self.folder, self.run_id, *how)
-        film = paths.target(self.out, self.folder, "policy.gif", ".mp4")
-        for path in render.write(policy, film, steps, seed, self.greedy):
+        target = paths.target(self.out, self.folder, "policy.gif", ".mp4")
+        for path in film.write(policy, target, steps, seed, self.greedy):
             print(f"Wrote {path}")
 
 
@@ -96,12 +98,14 @@ class Export:
         Folder(self.folder).read_record()
         if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
             raise InputError('export needs an extra. In the checkout, run: pip install ".[onnx]"')
-        from purejaxgdpo.analysis import export, onnx_graph
-        from purejaxgdpo.runner import trained
+        from purejaxgdpo.analysis.export import onnx_file, onnx_graph
+        from purejaxgdpo.runner.evaluation import trained
 
         policy = trained.load_policy(self.folder, self.run_id, flags.preference(self.preference), self.checkpoint)
         path = paths.target(self.out, self.folder, "policy.onnx")
-        print(f"Wrote {path}. Its actions are within {export.write(policy, path, self.preference_input):.0e} of JAX's.")
+        print(
+            f"Wrote {path}. Its actions are within {onnx_file.write(policy, path, self.preference_input):.0e} of JAX's."
+        )
         if onnx_graph.memory_size(policy):
             print("Its input `memory` is zeros at an episode's start, and after that its last `next_memory`.")
         if self.preference_input:
@@ -112,7 +116,7 @@ class Export:
 
 def show_training(summary: dict[str, Any], folder: Folder) -> None:
     from purejaxgdpo.analysis import curves, diagnosis, results
-    from purejaxgdpo.runner import outputs
+    from purejaxgdpo.runner.logging import outputs
 
     methods, plot = results.load([folder.path]), folder.path / "curves.png"
     findings = diagnosis.diagnose(methods)

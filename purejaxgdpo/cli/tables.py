@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from purejaxgdpo.runner.folder import bounds_text, gaps_text, task_return
+from purejaxgdpo.runner.storage.folder import bounds_text, gaps_text, task_return
 
 Result = Mapping[str, Any]  # A run's entry in summary.json.
 _MOST_ROWS, _MOST_POINTS, _WIDTH = 32, 16, 120

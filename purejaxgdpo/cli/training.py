@@ -16,7 +16,7 @@ from purejaxgdpo.cli import flags
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import Steps, coerce, field_types, listed
 from purejaxgdpo.runner import experiment
-from purejaxgdpo.runner.folder import Folder
+from purejaxgdpo.runner.storage.folder import Folder
 
 
 @dataclass(kw_only=True)
@@ -35,7 +35,7 @@ class _OnHosts:
         by_hand = (self.coordinator, self.processes, self.process_id)
         if None in by_hand and by_hand != (None, None, None):
             raise InputError("--coordinator, --processes and --process-id go together: give all three.")
-        from purejaxgdpo.runner import hosts
+        from purejaxgdpo.runner.training import hosts
 
         hosts.configure()
         if not self.is_alone:
@@ -56,7 +56,8 @@ class Train(_OnHosts):
         if self.out and self.is_alone:
             Folder(self.out).refuse_if_used()
         self.set_up()
-        from purejaxgdpo.runner import algorithm_files, sweep
+        from purejaxgdpo.runner.experiment import algorithm_files
+        from purejaxgdpo.runner.training import sweep
 
         config_kinds = field_types(algorithm_files.load(self.algorithm).file.Config)
         table = flags.to_table(others, {**field_types(_Options), **config_kinds})
@@ -85,7 +86,7 @@ class Sweep(_OnHosts):
     def run(self) -> int:
         wanted = experiment.read(self.file)
         self.set_up()
-        from purejaxgdpo.runner import sweep
+        from purejaxgdpo.runner.training import sweep
 
         folder = Folder(self.out or _new_folder(wanted))
         return _finish(lambda: sweep.start(wanted, folder), folder)
@@ -106,7 +107,7 @@ class Resume(_OnHosts):
         if self.is_alone:
             folder.read_record()
         self.set_up()
-        from purejaxgdpo.runner import sweep
+        from purejaxgdpo.runner.training import sweep
 
         return _finish(lambda: sweep.resume(folder, total_steps), folder)
 
@@ -120,7 +121,7 @@ def with_all_flags(leading: Sequence[str]) -> type:
     """`Train` with the flags that it reads by itself, for the help page."""
     parts: dict[str, Any] = {"options": _Options}
     if leading and leading[0] != "-h":
-        from purejaxgdpo.runner import algorithm_files
+        from purejaxgdpo.runner.experiment import algorithm_files
 
         parts["config"] = algorithm_files.load(leading[0]).file.Config
     unprefixed: Any = tyro.conf.OmitArgPrefixes
@@ -129,7 +130,7 @@ def with_all_flags(leading: Sequence[str]) -> type:
 
 
 def _new_folder(wanted: experiment.Experiment) -> Path:
-    from purejaxgdpo.runner import hosts
+    from purejaxgdpo.runner.training import hosts
 
     env = Path(wanted.env.rpartition(":")[0] or wanted.env).stem
     name = re.sub(r"[^\w-]+", "-", f"{Path(wanted.algorithm).stem}-{env}-{datetime.datetime.now():%Y%m%d-%H%M%S}")
@@ -139,7 +140,7 @@ def _new_folder(wanted: experiment.Experiment) -> Path:
 
 def _finish(train: Callable[[], dict[str, Any]], folder: Folder) -> int:
     from purejaxgdpo.cli import results
-    from purejaxgdpo.runner import hosts, memory, pacing
+    from purejaxgdpo.runner.training import hosts, memory, pacing
 
     try:
         summary = train()

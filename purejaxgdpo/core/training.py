@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from purejaxgdpo.core import budget, devices, rewards, schedules, settings, tasks
+from purejaxgdpo.core import budget, devices, rewards, schedules, settings
 from purejaxgdpo.core.contract import Check, Init, Metrics, Train, Update, shared_fields
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import is_key
+from purejaxgdpo.envs import task_terms
 
 __all__ = ["train_function"]
 
@@ -37,7 +38,7 @@ def checked(config: Any, env: Any, check: Check | None = None) -> Any:
     config = schedules.checked(settings.coerced(config))
     budget.check(config, env)
     rewards.term_weights(env.reward_weights, shared_fields(config).reward_weights)
-    tasks.terms(env, shared_fields(config).task)
+    task_terms.terms(env, shared_fields(config).task)
     if check is not None:
         check(config, env)
         if schedules.of(config):

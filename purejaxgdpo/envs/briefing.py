@@ -3,13 +3,12 @@
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from purejaxgdpo.core import tasks
 from purejaxgdpo.core.rewards import RESIDUAL
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs import reading
-from purejaxgdpo.envs.adoption import formula
-from purejaxgdpo.envs.conditions import Conditioned, Conditions
+from purejaxgdpo.envs import task_terms
+from purejaxgdpo.envs.probe import formula, reading
 from purejaxgdpo.envs.protocol import Env, hidden_keys
+from purejaxgdpo.envs.sim2real.conditions import Conditioned, Conditions
 from purejaxgdpo.envs.wrappers import ActionRepeat, layers
 
 _WIDTH = 100
@@ -19,7 +18,7 @@ def table(env: Env, task: Sequence[str] = (), is_chosen: bool = False) -> str:
     """`task` has the terms that are the task, if they are not simply the environment's own."""
     rows = {
         "terms": ", ".join(_terms(env)),
-        "task": _task(env, task or tasks.terms(env), is_chosen),
+        "task": _task(env, task or task_terms.terms(env), is_chosen),
         "metrics": ", ".join(labelled(name, env.metric_units) for name in env.metric_names) or "none",
         "step limit": _limit(env),
         "ends at": _ends(env),
@@ -43,13 +42,13 @@ def labelled(metric: str, units: Mapping[str, str]) -> str:
 def _task(env: Env, task: Sequence[str], is_chosen: bool) -> str:
     sides = [term for term in env.terms if term not in (*task, env.remainder_term)]
     named = f"{', '.join(task)}. The other terms are side terms" if sides else "the reward as written"
-    if is_chosen or tasks.declared(env) or len(env.terms) == 1:
+    if is_chosen or task_terms.declared(env) or len(env.terms) == 1:
         return named
     if sides:
         return f"{named}. This is a guess from the names: change it with --task\0NAME\0..., or --task\0'*' for all"
     hint = (
         "no name says which terms are the task"
-        if tasks.patterns(env) == tasks.AS_WRITTEN
+        if task_terms.patterns(env) == task_terms.AS_WRITTEN
         else "all sound like the task"
     )
     return f"{named}, since {hint}. Name them with --task\0NAME\0..., and the others' units won't matter"

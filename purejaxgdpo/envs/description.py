@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purejaxgdpo.core import tasks
 from purejaxgdpo.core.spaces import Box, Discrete
+from purejaxgdpo.envs import task_terms
 from purejaxgdpo.envs.protocol import Env, Observation, Step, hidden_keys
 
 
@@ -26,7 +26,7 @@ def describe(env: Env) -> dict[str, Any] | None:
         actions = {"size": int(space.size)}
     return {
         "terms": {term: float(weight) for term, weight in env.reward_weights.items()},
-        "task": list(tasks.patterns(env)),
+        "task": list(task_terms.patterns(env)),
         "actions": actions,
         "observation": observation,
         "critic_only": hidden_keys(env, env.observation_shapes),

@@ -12,9 +12,9 @@ from jax.typing import ArrayLike
 from purejaxgdpo.core import moments
 from purejaxgdpo.core.errors import InputError, match, plain
 from purejaxgdpo.core.moments import Moments
-from purejaxgdpo.envs import stepping
 from purejaxgdpo.envs.protocol import Env
-from purejaxgdpo.envs.stepping import Transition
+from purejaxgdpo.envs.rollout import stepping
+from purejaxgdpo.envs.rollout.stepping import Transition
 from purejaxgdpo.rules.multipliers import Limit
 
 __all__ = ["measure", "quantities", "resolve"]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from purejaxgdpo.core.errors import match_keys, plain
 from purejaxgdpo.core.settings import Count, Precision, coerce, dotted
-from purejaxgdpo.envs import conditions, randomization
 from purejaxgdpo.envs.protocol import Env
+from purejaxgdpo.envs.sim2real import conditions, randomization
 
 DEFAULT_LIMIT = 1000  # For a source that declares none.
 

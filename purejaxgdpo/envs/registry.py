@@ -10,20 +10,25 @@ import jax
 from purejaxgdpo import user_code
 from purejaxgdpo.core import jax_versions
 from purejaxgdpo.core.errors import InputError, match, plain
-from purejaxgdpo.envs import adoption, brax_tasks, conditions, kernel_use, playground_adapter, user_file
+from purejaxgdpo.envs import user_file
+from purejaxgdpo.envs.adapters import brax_tasks, playground_adapter
+from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.options import Maker, Options, resolve
+from purejaxgdpo.envs.probe.terms import with_named_terms
 from purejaxgdpo.envs.protocol import Env, check_critic_only
+from purejaxgdpo.envs.sim2real import conditions
 from purejaxgdpo.envs.wrappers import innermost, with_action_repeat, with_attributes, with_kernel, with_precision
 
-_MODULES = {"brax": "brax_adapter", "task": "tasks", "gymnax": "gymnax_adapter", "playground": "playground_adapter"}
+_FAMILIES = ("brax", "task", "gymnax", "playground")
 
 
 def _family(family: str) -> Any:
-    return importlib.import_module(f"purejaxgdpo.envs.{_MODULES[family]}")
+    module = "tasks" if family == "task" else f"adapters.{family}_adapter"
+    return importlib.import_module(f"purejaxgdpo.envs.{module}")
 
 
 def _installed() -> list[str]:
-    return [family for family in _MODULES if family != "playground" or playground_adapter.is_installed()]
+    return [family for family in _FAMILIES if family != "playground" or playground_adapter.is_installed()]
 
 
 def names(*families: str) -> list[str]:
@@ -66,7 +71,7 @@ def canonical(name: str) -> str:
         return name
     family, slash, member = name.strip().rpartition("/")
     for candidate in [plain(family)] if slash else _installed():
-        for known in _members(candidate) if candidate in _MODULES else []:
+        for known in _members(candidate) if candidate in _FAMILIES else []:
             if plain(known) == plain(member):
                 return f"{candidate}/{known}"
     if slash:
@@ -96,7 +101,7 @@ def find(name: str, open_file: Callable[[Path], user_code.Source] = user_code.or
         maker = _family(family).maker(member)
 
     def finished(options: Options) -> Env:
-        env = adoption.with_named_terms(maker.build(options), options)
+        env = with_named_terms(maker.build(options), options)
         env = with_attributes(env, critic_only=options.critic_only)
         if options.critic_only:
             check_critic_only(env)

@@ -11,8 +11,8 @@ from typing import Any
 
 from purejaxgdpo import user_code
 from purejaxgdpo.core.errors import match
-from purejaxgdpo.envs import adoption
 from purejaxgdpo.envs.options import Maker, Options, defaults_of
+from purejaxgdpo.envs.probe import adoption
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.user_code import Source
 

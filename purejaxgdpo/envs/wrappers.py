@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from purejaxgdpo.core import moments
-from purejaxgdpo.envs import physics, stepping, warp
+from purejaxgdpo.envs.backends import physics, warp
 from purejaxgdpo.envs.protocol import Env, Observation, Step
+from purejaxgdpo.envs.rollout import stepping
 
 
 class Wrapper(Env):

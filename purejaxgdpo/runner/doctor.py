@@ -49,7 +49,7 @@ def _checked(subject: str, check: Callable[[], str]) -> Finding:
 
 
 def _versions() -> str:
-    from purejaxgdpo.runner import record
+    from purejaxgdpo.runner.storage import record
 
     return ", ".join(f"{name} {version}" for name, version in record.versions("").items())
 
@@ -95,7 +95,7 @@ def _kernel() -> str:
 
 
 def _warp(try_it: bool) -> str:
-    from purejaxgdpo.envs import warp
+    from purejaxgdpo.envs.backends import warp
 
     if not warp.is_installed():
         return 'not installed. It pays on an NVIDIA GPU: pip install ".[warp]"'

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from purejaxgdpo.user_code.reading import Reads, is_library
+from purejaxgdpo.user_code.opened_files import Reads, is_library
 
 # Shared with us even when they are checked out beside the user's files, or their classes would exist twice.
 _SHARED = {"purejaxgdpo", "brax", "chex", "distrax", "flax", "gymnax", "jax", "mujoco", "mujoco_playground", "optax"}

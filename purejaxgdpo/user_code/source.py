@@ -15,8 +15,8 @@ from types import ModuleType
 from typing import Any
 
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.user_code.opened_files import is_library
 from purejaxgdpo.user_code.project import Project
-from purejaxgdpo.user_code.reading import is_library
 
 _projects: dict[Path, Project] = {}
 

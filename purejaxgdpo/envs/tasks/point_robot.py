@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs import robot_metrics
+from purejaxgdpo.envs.adapters import robot_metrics
 from purejaxgdpo.envs.protocol import Env, Step
 
 DT, THRUST, DRAG = 0.1, 2.0, 2.0  # The top speed along an axis is THRUST / DRAG.

@@ -12,7 +12,7 @@ from purejaxgdpo.envs.protocol import Step
 from purejaxgdpo.envs.wrappers import Wrapper
 
 if TYPE_CHECKING:
-    from purejaxgdpo.envs.brax_adapter import BraxEnv
+    from purejaxgdpo.envs.adapters.brax_adapter import BraxEnv
 
 
 class Robot(NamedTuple):
@@ -83,7 +83,7 @@ def _observe(observation: Array, state: State) -> Array:
 
 
 def maker(robot: str) -> Maker:
-    from purejaxgdpo.envs import brax_adapter
+    from purejaxgdpo.envs.adapters import brax_adapter
 
     walker = brax_adapter.maker(robot)
     return walker._replace(build=lambda options: Velocity(cast("BraxEnv", walker.build(options)), ROBOTS[robot]))

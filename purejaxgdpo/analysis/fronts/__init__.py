@@ -1,0 +1,1 @@
+"""Measuring a front, and choosing a point on it."""

@@ -1,0 +1,1 @@
+"""One page or PDF about run folders."""

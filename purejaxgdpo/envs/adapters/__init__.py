@@ -1,0 +1,1 @@
+"""Brax, gymnax and Playground under our protocol."""

@@ -1,0 +1,159 @@
+"""Brax environments under our protocol, without Brax's training wrappers."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+from jax import Array
+
+from purejaxgdpo.core import jax_versions
+from purejaxgdpo.core.errors import InputError, match
+from purejaxgdpo.core.spaces import Box
+from purejaxgdpo.envs import task_terms
+from purejaxgdpo.envs.adapters import brax_tasks, logs, robot_metrics
+from purejaxgdpo.envs.backends import physics, warp
+from purejaxgdpo.envs.options import DEFAULT_LIMIT, Maker, Options, defaults_of
+from purejaxgdpo.envs.protocol import Env, Observation, Step, traced_step
+from purejaxgdpo.envs.sim2real import pushes, randomization
+
+with contextlib.redirect_stdout(io.StringIO()):  # MJX prints a line about each optional backend that it lacks.
+    import brax.envs
+    import brax.fluid
+
+_LAST_ACTION = "last_action_measured"  # Its ending tells `resume` that a checkpoint may lack it.
+
+jax_versions.allow_old_clip(brax.fluid)  # Swimmer needs its forces.
+
+
+class BraxEnv(Env):
+    """Its terms come from `terms`. Without those, it only offers what the source logs, for `reading.Read`."""
+
+    can_ask_again = tells_falls_apart = gives_final_observation = False  # See `GymnaxEnv`.
+    only_metrics: Collection[str] = ()
+
+    def __init__(
+        self,
+        source: Any,
+        max_steps: int,
+        terms: Mapping[str, brax_tasks.Term] | None = None,
+        randomizer: randomization.Randomizer | None = None,
+        measure: robot_metrics.Measure | None = None,
+    ) -> None:
+        self.source, self.max_steps, self.readers = source, max_steps, terms
+        self.randomizer, self.measure = randomizer, measure
+        self.metric_units = robot_metrics.UNITS if measure else {}
+        self.action_space = Box(-1.0, 1.0, (source.action_size,))  # Brax's convention: its tasks rescale it themselves.
+        self._on_warp = warp.take_over(source)
+        self._bind_physics()
+        traced: Any = None if terms else traced_step(self)
+        self.reward_weights = dict.fromkeys(terms or traced.rewards, 1.0)
+        if traced and warp.is_in(traced.state):  # Its model is none of its attributes.
+            self._on_warp = True
+            self._bind_physics()
+
+    def _bind_physics(self) -> None:
+        # Jitted so that the physics is traced once per program, and `step` can't change its argument's dicts.
+        self._reset, self._step = jax.jit(self.reset_source), jax.jit(self._step_source)
+        functions = self._begin, self._advance
+        self._physics = physics.Physics(self, *(warp.packing(*functions) if self._on_warp else functions))
+
+    def pushed(self, state: Any, velocity: Array) -> Any:
+        name = "data" if hasattr(state, "data") else "pipeline_state"
+        model = getattr(getattr(self.source, "sys", self.source), "mj_model", None)
+        if model is None or not any(hasattr(getattr(state, name, None), speeds) for speeds in ("qvel", "qd")):
+            raise InputError("push needs a MuJoCo model, and its physics in `state.data` or `state.pipeline_state`.")
+        return state.replace(**{name: pushes.of_robot(model, getattr(state, name), velocity)})
+
+    def reset(self, key: Array) -> tuple[Any, Observation]:
+        return self._physics.reset(key)
+
+    def step(self, key: Array, state: Any, action: Array) -> Step:
+        step = self._physics.step(key, state, action)
+        names = self.readers or step.rewards  # A kernel's dicts come back sorted.
+        return step._replace(rewards={name: step.rewards[name] for name in names})
+
+    def _begin(self, key: Array) -> tuple[Any, Observation]:
+        state = self._reset(key)
+        if self.measure:
+            state = state.replace(info={**state.info, _LAST_ACTION: jnp.zeros(self.action_space.size, jnp.float32)})
+        return state, state.obs
+
+    def _advance(self, key: Array, state: Any, action: Array) -> Step:
+        after = self._step(state, action)
+        reward, terms, metrics = logs.split(after.reward, after.metrics, after.info)
+        terminated, truncated = logs.endings(after.done, after.info)
+        if self.readers:
+            terms = {name: read(after) for name, read in self.readers.items()}
+            metrics = {name: x for name, x in metrics.items() if name not in ("forward_reward", *logs.DOUBTFUL_MARKS)}
+        if self.measure:
+            rate = robot_metrics.action_rate(action, state.info[_LAST_ACTION], self.source.dt)
+            measured = self.measure(self.source, state, after, action) | {"action_rate": rate}
+            terms |= {
+                f"reward/{name}": metrics[name] for name in measured if name in metrics
+            }  # Some logs are named so.
+            metrics |= measured
+            after = after.replace(info={**after.info, _LAST_ACTION: action})
+        self.gives_final_observation = (final := logs.final_observation(after.info)) is not None
+        observation = logs.last_seen(terminated | truncated, after.obs, final)
+        # A step may report more than a reset does, but the state must keep its form.
+        carried = after.replace(
+            reward=after.reward if jnp.shape(after.reward) == jnp.shape(state.reward) else state.reward,
+            metrics={name: after.metrics.get(name, old) for name, old in state.metrics.items()},
+            info={name: after.info.get(name, old) for name, old in state.info.items()},
+        )
+        return Step(carried, observation, terms, terminated, truncated, reward, metrics)
+
+    def reset_source(self, key: Array) -> Any:
+        if self.randomizer:
+            key, model_key = jax.random.split(key)
+            drawn = self.randomizer.draw(self.source, model_key)
+            state = self.randomizer.apply(self.source, drawn).reset(jax.random.key_data(key))
+            state = state.replace(info={**state.info, "randomization": drawn})
+        else:
+            state = self.source.reset(jax.random.key_data(key))
+        # People write a first reward or metric as 0.
+        floats = {name: getattr(state, name) for name in ("reward", "done", "metrics")}
+        return state.replace(**jax.tree.map(lambda x: float(x) if type(x) is int else x, floats))
+
+    def _step_source(self, state: Any, action: Array) -> Any:
+        if not self.randomizer:
+            return self.source.step(state, action)
+        drawn = state.info["randomization"]
+        after = self.randomizer.apply(self.source, drawn).step(state, action)
+        return after.replace(info={**after.info, "randomization": drawn})
+
+
+@contextlib.contextmanager
+def quiet_loading() -> Iterator[None]:
+    """Keep Brax's maintenance notice off the screen, and MUJOCO_LOG.TXT out of the working folder."""
+    previous = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Brax System")
+            yield
+    finally:
+        mujoco.set_mju_user_warning(previous)
+
+
+def maker(name: str) -> Maker:
+    """Options go to the task's constructor."""
+    task, backends = brax.envs._envs[name], brax_tasks.backends(name)
+
+    def build(options: Options) -> BraxEnv:
+        backend = match(options.own.get("backend", backends[0]), backends, f"backend for {name}:")
+        with quiet_loading():
+            source = task(**{**options.own, "backend": backend})
+        limit, randomizer = options.max_steps or DEFAULT_LIMIT, randomization.randomizer(options.randomize)
+        measure = robot_metrics.of_brax(brax_tasks.ARM_TIPS.get(name))
+        env = BraxEnv(source, limit, brax_tasks.TERMS[name], randomizer, measure)
+        env.task = task_terms.AS_WRITTEN  # It is the benchmark's score.
+        env.metric_units = {**env.metric_units, "tracking_error": "m" if name in brax_tasks.ARM_TIPS else "m/s"}
+        return env
+
+    return Maker({**defaults_of(task), "n_frames": 1}, build)

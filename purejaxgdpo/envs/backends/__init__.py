@@ -1,0 +1,1 @@
+"""What an environment's physics runs on: JAX, a kernel, or MuJoCo Warp."""

@@ -1,0 +1,191 @@
+"""MuJoCo Warp under our protocol, in which an environment knows nothing of its batch.
+
+Warp keeps the contacts of all environments in shared buffers, which can't be selected, split or saved by environment.
+Each step computes them anew, so a state leaves them out, and a step gets empty ones that fit the whole batch.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.util
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from purejaxgdpo.envs.sim2real.randomization import unwrapped
+
+OVERFLOW = "warp_overflow"  # The metric: 1 on a step that lost contacts or constraints.
+_OF_BUFFERS = 0b11111  # The bits of Warp's `overflow` that are about njmax, naconmax and naccdmax.
+_CONTACTS_PER_WORLD = 48  # Warp's own guess for a robot on a plane.
+_worlds = jax.make_user_context(0)  # How many environments are being traced together. `jit` traces again for another.
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("warp") is not None
+
+
+def can_run() -> bool:
+    return is_preferred() or (is_installed() and jax.default_backend() == "cpu")
+
+
+def is_preferred() -> bool:
+    return is_installed() and "cuda" in jax.local_devices()[0].client.platform_version.casefold()
+
+
+def take_over(source: Any) -> bool:
+    """Whether it has a model for Warp. That is silenced, or it would print whenever a solver stops early."""
+    attributes = getattr(unwrapped(source), "__dict__", {})
+    models = {name: x for name, x in attributes.items() if type(getattr(x, "_impl", None)).__name__ == "ModelWarp"}
+    attributes.update({name: model.tree_replace({"opt._impl.warn_overflow": 0}) for name, model in models.items()})
+    return bool(models)
+
+
+def is_in(state: Any) -> bool:
+    return bool(_find("DataWarp", state))
+
+
+def report_overflow(means: Mapping[str, Any]) -> None:
+    """Takes results under the names of metrics.csv."""
+    if np.any(means.get(f"metrics/{OVERFLOW}", 0) > 0):
+        warnings.warn(
+            "MuJoCo Warp's buffers overflowed, so contacts or constraints were lost and the physics is wrong. Raise "
+            "njmax (for each environment) and naconmax (for all together): they are options of a Playground task, and "
+            f"arguments of mjx.make_data. The metric {OVERFLOW} is the share of such steps.",
+            stacklevel=1,
+        )
+
+
+def batched_as_one(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, whose vmaps over environments, runs and all else become a single one, of a size that it knows."""
+    if _worlds.value:
+        return function
+
+    @jax.custom_batching.custom_vmap
+    def one(*arguments: Any) -> Any:
+        with _worlds(1):
+            return function(*arguments)
+
+    @jax.custom_batching.custom_vmap
+    def many(*rows: Any) -> Any:
+        with _worlds(len(jax.tree.leaves(rows)[0])):
+            return jax.vmap(function)(*rows)
+
+    def rule(size: int, batched: Any, *arguments: Any, has_rows: bool) -> tuple[Any, Any]:
+        def merged(x: Array, is_batched: bool) -> Array:
+            x = x if is_batched else jnp.broadcast_to(x, (size, *x.shape))
+            return x.reshape(size * x.shape[1], *x.shape[2:]) if has_rows else x
+
+        result = many(*jax.tree.map(merged, list(arguments), list(batched)))
+        if has_rows:
+            result = jax.tree.map(lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), result)
+        return result, jax.tree.map(lambda _: True, result)
+
+    one.def_vmap(functools.partial(rule, has_rows=False))
+    many.def_vmap(functools.partial(rule, has_rows=True))
+    return one
+
+
+def packing(reset: Callable[..., Any], step: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """An environment's two functions, on states without the shared buffers."""
+    import warp
+
+    if warp.config.log_level == warp.LOG_INFO:  # It would print a line for each of its modules among our results.
+        warp.config.log_level = warp.LOG_WARNING
+    declared: dict[str, int] = {}
+
+    def packed_reset(key: Array) -> Any:
+        with _growing_new_data(declared):
+            state, observation = reset(key)
+        return _map("DataWarp", lambda data: _pack(data, declared), state), observation
+
+    def packed_step(key: Array, state: Any, action: Array) -> Any:
+        before = _find("_Packed", state)
+        after = step(key, _map("_Packed", _unpack, state), action)
+        flags = jnp.array([data.overflow & _OF_BUFFERS for data in _find("DataWarp", after.state)])
+        forms = iter(before)
+        state = _map("DataWarp", lambda data: _pack(data, dict(next(forms).fixed)), after.state)
+        return after._replace(state=state, metrics={**(after.metrics or {}), OVERFLOW: 1.0 * flags.any()})
+
+    return packed_reset, packed_step
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Packed:
+    """Stands in for Warp's own part of an `mjx.Data`."""
+
+    own: dict[str, Array]
+    fixed: tuple[tuple[str, Any], ...] = dataclasses.field(metadata={"static": True})
+    shared: tuple[tuple[str, tuple[int, ...], Any], ...] = dataclasses.field(metadata={"static": True})
+
+
+def _pack(data: Any, declared: dict[str, Any]) -> _Packed:
+    """A buffer of contacts is noted with -1 rows. One that the model doesn't use is empty, and stays so."""
+    from mujoco.mjx.warp import types
+
+    fields = {field.name: getattr(data, field.name) for field in data.fields()}
+    arrays = {name: x for name, x in fields.items() if hasattr(x, "shape")}
+    shared = {name: arrays[name] for name in sorted(arrays.keys() & types.DATA_NON_VMAP)}
+    return _Packed(
+        own={name: x for name, x in arrays.items() if name not in shared},
+        fixed=tuple((name, declared.get(name, x)) for name, x in fields.items() if name not in arrays),
+        shared=tuple(
+            (name, (-1, *x.shape[1:]) if name.startswith("contact__") and len(x) else x.shape, x.dtype)
+            for name, x in shared.items()
+        ),
+    )
+
+
+def _unpack(packed: _Packed) -> Any:
+    from mujoco.mjx.warp import types
+
+    fixed = dict(packed.fixed)
+    fixed |= {name: _grown(fixed[name]) for name in ("naconmax", "naccdmax")}
+    shared: dict[str, Any] = {
+        name: jnp.zeros([fixed["naconmax"] if size < 0 else size for size in shape], dtype)
+        for name, shape, dtype in packed.shared
+    }
+    side = math.isqrt(len(shared["cdof_tri_row"]))  # These two are no scratch space, but the indices of a square.
+    shared["cdof_tri_row"], shared["cdof_tri_col"] = np.indices((side, side), np.int32).reshape(2, side * side)
+    return types.DataWarp(**fixed, **shared, **packed.own | {"overflow": jnp.zeros_like(packed.own["overflow"])})
+
+
+def _grown(declared: int) -> int:
+    """A declared size is a total for some batch. It is kept as the least, and grows with the batch."""
+    return max(declared, _worlds.value * min(declared, _CONTACTS_PER_WORLD))
+
+
+@contextlib.contextmanager
+def _growing_new_data(declared: dict[str, int]) -> Iterator[None]:
+    """A reset makes its own data, so that is where its buffers must grow. The sizes that it asks for are noted."""
+    from mujoco.mjx._src import io
+
+    make = io._make_data_warp
+
+    def make_grown(model: Any, device: Any, contacts: int | None, convex: int | None, *others: Any) -> Any:
+        data = make(model, device, contacts, convex, *others)
+        declared.update(naconmax=data._impl.naconmax, naccdmax=data._impl.naccdmax)
+        grown = list(map(_grown, declared.values()))
+        return data if grown == list(declared.values()) else make(model, device, *grown, *others)
+
+    with mock.patch.object(io, "_make_data_warp", make_grown):
+        yield
+
+
+# By the name of the class, so that MJX is not imported for environments that have no use for it.
+def _find(kind: str, tree: Any) -> list[Any]:
+    return [x for x in jax.tree.leaves(tree, is_leaf=lambda x: type(x).__name__ == kind) if type(x).__name__ == kind]
+
+
+def _map(kind: str, change: Callable[[Any], Any], tree: Any) -> Any:
+    def is_kind(part: Any) -> bool:
+        return type(part).__name__ == kind
+
+    return jax.tree.map(lambda x: change(x) if is_kind(x) else x, tree, is_leaf=is_kind)

@@ -1,0 +1,62 @@
+"""How a source marks its step limit, so that it is a truncation and has its true last observation."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.envs.adapters import logs
+from purejaxgdpo.envs.probe import formula
+from purejaxgdpo.envs.probe.formula import Formula
+from purejaxgdpo.envs.probe.reading import Reading
+from purejaxgdpo.envs.probe.trial import Samples
+
+
+def with_time_limit(reading: Reading, env: Any, traced: Formula, samples: Samples, declared: int | None) -> Reading:
+    """Find out how the source marks its limit. `declared` is the one that it has when no option changes it."""
+    ends = samples.length[samples.terminated > 0]
+    # A mark is the limit's only if it never comes at two different times.
+    marks = [
+        mark
+        for mark in logs.DOUBTFUL_MARKS
+        if not formula.is_idle(traced.logged.get(mark, 0.0))
+        and len(set(samples.length[(samples.terminated > 0) & (samples.logged[mark] > 0)])) < 2
+    ]
+    clocks = _clocks(traced.truncated, None) | _clocks(traced.terminated, env.max_steps)
+    clocks |= _clocks(traced.terminated, declared, getattr(env.source, "dt", None))
+    clocks |= {node for mark in marks for node in _clocks(traced.logged[mark], None)}
+    resets_itself = formula.is_switched_by(traced.observation, clocks) and not env.gives_final_observation
+    reading = dataclasses.replace(reading, marks=marks)
+    reaching = np.sum(samples.length == declared)
+    always_ends = bool(reaching) and np.sum(ends == declared) == reaching
+    if env.can_ask_again and (resets_itself or always_ends or _clocks(traced.terminated, env.max_steps)):
+        env.asks_again, env.resets_itself = True, resets_itself
+        reading = dataclasses.replace(reading, asks_again=True, resets_itself=resets_itself)
+        # The second step's comparison is with a larger number, unless the limit is written into the code.
+        is_fixed = len(_clocks(formula.trace(env).terminated, declared)) > len(_clocks(traced.terminated, declared))
+        folded = is_fixed if env.max_steps == declared else bool(_clocks(traced.terminated, declared))
+        resets_itself &= folded
+    else:
+        folded = always_ends or bool(_clocks(traced.terminated, declared, getattr(env.source, "dt", None)))
+    if resets_itself and not reading.as_format_1:
+        raise InputError(
+            f"{type(env.source).__name__}.step resets by itself at its step limit, which hides the last observation. "
+            "Leave the reset to us, or give that observation as info['final_observation']."
+        )
+    if folded and declared and not env.tells_falls_apart and not reading.as_format_1:
+        return dataclasses.replace(reading, own_clock=declared)
+    return reading
+
+
+def _clocks(flag: formula.Value, limit: int | None, dt: Any = None) -> set[formula.Node]:
+    """The comparisons in `flag` with this limit, in steps or in seconds. With none, those with any count."""
+
+    def is_limit(number: float) -> bool:
+        if limit is None:
+            return number >= 2 and number.is_integer()
+        in_seconds = dt is not None and np.ndim(dt) == 0 and math.isclose(number, limit * float(dt), rel_tol=1e-5)
+        return number >= 2 and (number in (limit, limit - 1) or in_seconds)
+
+    return {node for node, number in formula.comparisons(flag).items() if is_limit(number)}

@@ -1,0 +1,1 @@
+"""Playing many environments: endless batches for training, and whole episodes."""

@@ -1,0 +1,147 @@
+"""Whole episodes, one per environment: for Monte Carlo methods, and for evaluation."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from purejaxgdpo.core import moments
+from purejaxgdpo.core.contract import Policy
+from purejaxgdpo.core.spaces import Box
+from purejaxgdpo.envs.protocol import Env
+from purejaxgdpo.envs.rollout import stepping
+from purejaxgdpo.envs.rollout.stepping import Episode, Transition
+from purejaxgdpo.rules import endings
+
+__all__ = ["collect", "evaluate"]
+
+Record = TypeVar("Record")
+LATEST = 2**31 - 1
+
+
+def collect(
+    env: Env, act: Callable[[Array, Array], tuple[Array, Record]], noise: Array, key: Array, same_start: int = 1
+) -> tuple[Record, Transition]:
+    """Play one episode for each column of `noise`, which is [max_steps, N, ...]. `act` is as in `batch.collect`.
+
+    Each run of `same_start` neighbouring episodes shares a start state. Steps after an episode's end are invalid,
+    and so is all of an episode that went non-finite, since its return is unknown.
+    """
+    steps, count = noise.shape[:2]
+    start_key, step_key = jax.random.split(key)
+    starts = jax.vmap(lambda key: stepping.begin(env, key))(jax.random.split(start_key, count // same_start))
+    starts = jax.tree.map(lambda x: jnp.repeat(x, same_start, axis=0), starts)
+
+    def one_step(carry: tuple[Episode, Array], inputs: tuple[Array, Array]) -> tuple[Any, Any]:
+        action, record = act(carry[0].observation, inputs[0])
+        episodes, running, transition = _advance(env, *carry, action, jax.random.split(inputs[1], count))
+        return (episodes, running), (record, transition)
+
+    inputs = noise, jax.random.split(step_key, steps)
+    _, (records, transitions) = jax.lax.scan(one_step, (starts, jnp.ones(count, bool)), inputs)
+    valid = transitions.valid & transitions.finished.any(axis=0)
+    return records, transitions._replace(valid=valid, rewards=transitions.rewards * valid[..., None])
+
+
+def evaluate(env: Env, policy: Policy, key: Array, episodes: int = 64, greedy: bool = False) -> dict[str, Array]:
+    """Mean results of fresh, whole episodes, under the names that training reports them by."""
+    trial = begin_trial(env, policy, key, jnp.arange(episodes), episodes)
+    return trial_results(env, play(env, policy, key, trial, greedy, stepping.step_limit(env)), episodes)
+
+
+class Trial(NamedTuple):
+    """Some of an evaluation's episodes, under way. An episode's number alone decides its luck."""
+
+    time: Array
+    numbers: Array
+    episodes: Episode
+    running: Array
+    terminated: Array
+    memory: Any
+    last_rewards: Array  # [N, K]: of each episode's latest step.
+    peak_rewards: Array  # [N, K]: its highest so far.
+
+
+def begin_trial(env: Env, policy: Policy, key: Array, numbers: Array, count: int, dials: Any = None) -> Trial:
+    """Numbers from `count` on are padding."""
+    starts = jax.vmap(lambda key: stepping.begin(env, key, dials))(_keys(jax.random.split(key)[0], numbers))
+    memory = jax.vmap(lambda _: policy.memory)(numbers)
+    last = jnp.zeros((len(numbers), len(env.terms)), jnp.float32)
+    peak = jnp.full_like(last, jnp.finfo(last.dtype).min)
+    return Trial(jnp.int32(0), numbers, starts, numbers < count, jnp.zeros_like(numbers, bool), memory, last, peak)
+
+
+def play(env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool, until: Array | int) -> Trial:
+    """Go on until every episode has ended, or the time is `until`."""
+
+    def one_step(trial: Trial) -> Trial:
+        action_key, step_key = jax.random.split(jax.random.fold_in(jax.random.split(key)[1], trial.time))
+        action_keys = None if greedy else _keys(action_key, trial.numbers)
+        memory, action = jax.vmap(policy.act)(trial.memory, trial.episodes.observation, action_keys)
+        episodes, running, step = _advance(env, trial.episodes, trial.running, action, _keys(step_key, trial.numbers))
+        last = stepping.where(step.valid, step.rewards, trial.last_rewards)
+        peak = stepping.where(step.valid, jnp.maximum(step.rewards, trial.peak_rewards), trial.peak_rewards)
+        terminated = trial.terminated | step.terminated
+        return Trial(trial.time + 1, trial.numbers, episodes, running, terminated, memory, last, peak)
+
+    return jax.lax.while_loop(lambda trial: trial.running.any() & (trial.time < until), one_step, trial)
+
+
+def trial_results(env: Env, trial: Trial, count: int) -> dict[str, Array]:
+    ended, counted = trial.episodes, trial.numbers < count
+    return stepping.summarize(env, ended, ended.sound & counted, trial.terminated, ~ended.sound & counted)
+
+
+def trial_gaps(env: Env, trial: Trial, count: int) -> dict[str, Array]:
+    """For each metric, the shares of steps that its mean leaves out, and on which it was infinite."""
+    ended: Any = trial.episodes
+    counted = ended.sound & (trial.numbers < count)
+    tallies = ended.length, ended.length[:, None] - ended.measured[:, 1], ended.infinities_measured
+    length, left_out, infinite = (moments.mean(x, counted) for x in tallies)
+    shares = {"left_out": moments.divide(left_out, length), "infinite": moments.divide(infinite, length)}
+    return {f"{key}/metrics/{name}": x[i] for key, x in shares.items() for i, name in enumerate(env.metric_names)}
+
+
+def trial_conduct(env: Env, trial: Trial, count: int, weights: Array, is_task: np.ndarray) -> dict[str, Array]:
+    """The share of episodes that reached a goal, the steps that falls lost, and each term's best step in an episode."""
+    ended = trial.episodes
+    counted = ended.sound & (trial.numbers < count)
+    at_goal = endings.at_goal(ended, trial.last_rewards, trial.terminated & counted, weights, is_task)
+    lost = (trial.terminated & ~at_goal) * (stepping.step_limit(env) - ended.length)
+    peaks = moments.mean(stepping.where(counted, trial.peak_rewards, 0.0), counted)
+    ends = {"goal_rate": moments.mean(at_goal, counted), "lost_steps": moments.mean(lost, counted)}
+    return ends | {f"peak/{term}": peaks[index] for index, term in enumerate(env.terms)}
+
+
+def idle(env: Env, policy: Policy, is_idle: Array) -> Policy:
+    """`policy`, or where `is_idle` one that does nothing: its continuous actions stay in the middle of their range."""
+    if not isinstance(space := env.action_space, Box):
+        return policy
+
+    def act(memory: Any, observation: Array, key: Array | None) -> tuple[Any, Array]:
+        memory, action = policy.act(memory, observation, key)
+        return memory, jnp.where(is_idle, space.to_env(jnp.zeros(space.size)).astype(action.dtype), action)
+
+    return policy._replace(act=act)
+
+
+def _keys(key: Array, numbers: Array) -> Array:
+    return jax.vmap(functools.partial(jax.random.fold_in, key))(numbers)
+
+
+def _advance(
+    env: Env, before: Episode, running: Array, action: Array, keys: Array
+) -> tuple[Episode, Array, Transition]:
+    """Step the episodes that are still running; the others keep their last state."""
+    after, transition = jax.vmap(functools.partial(stepping.advance, env, limit=stepping.step_limit(env)))(
+        before, action, keys
+    )
+    flags = {
+        name: getattr(transition, name) & running for name in ("terminated", "truncated", "valid", "broken", "finished")
+    }
+    transition = transition._replace(**flags)
+    return stepping.where(running, after, before), running & ~transition.done, transition

@@ -1,0 +1,171 @@
+"""One environment's episode in array form: a flat observation, a clock, running totals, and no NaN let out."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purejaxgdpo.core import devices, moments
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.envs.backends import physics
+from purejaxgdpo.envs.protocol import Env, check_critic_only, settled
+
+__all__ = ["Episode", "Transition", "episode_metrics", "episode_terms"]
+
+_LARGEST = 1e15  # Beyond this a value is as bad as infinity, because the sum of its squares overflows.
+
+
+class Episode(NamedTuple):
+    state: Any
+    observation: Array
+    sound: Array  # Whether everything so far was finite.
+    length: Array
+    totals: Array  # [K + 1]: each term's sum so far, then the native return.
+    measured: Array | None = None  # [2, M]: each metric's sum so far, and the number of steps that had it.
+    infinities_measured: Array | None = None  # [M]: the number of steps on which each metric was infinite.
+
+
+class Transition(NamedTuple):
+    observation: Array
+    next_observation: Array  # Before any reset.
+    rewards: Array  # [K], unweighted, in the order of `env.terms`.
+    terminated: Array
+    truncated: Array
+    valid: Array  # False for a step that must be left out. Its rewards are 0.
+    broken: Array  # The environment went non-finite here.
+    finished: Array  # A whole episode ended here, so its `totals` and `length` may be reported.
+    totals: Array
+    length: Array
+    measured: Array | None = None
+    readings: Array | None = None  # [2, M]: each metric at this step, and whether the step had it.
+    memory: Any = None  # A recurrent policy's, from before the observation.
+    next_memory: Any = None  # After it, and before any reset.
+    infinities: Array | None = None  # [M]: on how many of the episode's steps so far each metric was infinite.
+    is_infinite: Array | None = None  # [M]: whether it is at this step.
+
+    @property
+    def done(self) -> Array:
+        return self.terminated | self.truncated | self.broken
+
+
+def _is_sound(x: Array) -> Array:
+    return jnp.all(jnp.abs(x) < _LARGEST)
+
+
+def begin(env: Env, key: Array, dials: Mapping[str, Array] | None = None) -> Episode:
+    check_critic_only(env)
+    state, observation = physics.of(env).reset(key, dials)
+    observation = env.flatten(observation)
+    sound = _is_sound(observation)
+    totals, measured = jnp.zeros(len(env.terms) + 1, jnp.float32), jnp.zeros((2, len(env.metric_names)), jnp.float32)
+    observation = jnp.where(sound, observation, 0.0)
+    return Episode(settled(env, state), observation, sound, jnp.int32(0), totals, measured, measured[0])
+
+
+def advance(env: Env, episode: Episode, action: Array, key: Array, limit: Array | int) -> tuple[Episode, Transition]:
+    """One step, truncated after `limit` of them. An episode that a shortened limit cuts is not `finished`."""
+    step = physics.of(env).step(key, episode.state, action)
+    terms = [_scalar(step.rewards[term], f"The term {term!r}") for term in env.terms]
+    weighted = sum(weight * term for weight, term in zip(env.reward_weights.values(), terms, strict=True))
+    earned = jnp.stack([*terms, _scalar(weighted if step.native_reward is None else step.native_reward, "The reward")])
+    reported = [_scalar((step.metrics or {})[name], f"The metric {name!r}") for name in env.metric_names]
+    observation = env.flatten(step.observation)
+    if observation.shape != episode.observation.shape:
+        sizes = f"{episode.observation.size} numbers after a reset, and {observation.size} after a step"
+        raise InputError(f"The observation has {sizes}. It must keep its shape.")
+
+    sound = episode.sound & _is_sound(observation) & _is_sound(earned)
+    observation, earned = jnp.where(sound, observation, episode.observation), jnp.where(sound, earned, 0.0)
+    length, totals = episode.length + 1, episode.totals + earned
+    # XLA in JAX 0.11 crashes on an empty constant under shard_map, which jnp.array([]) is.
+    metrics = jnp.stack(reported) if reported else jnp.zeros(0, jnp.float32)
+    known = sound & (jnp.abs(metrics) < _LARGEST)
+    readings = jnp.stack([jnp.where(known, metrics, 0.0), known.astype(jnp.float32)])
+    measured = readings + (0.0 if episode.measured is None else episode.measured)
+    is_infinite = sound & (jnp.abs(metrics) >= _LARGEST)
+    infinities = is_infinite + (jnp.float32(0) if episode.infinities_measured is None else episode.infinities_measured)
+    terminated = sound & jnp.asarray(step.terminated, bool).reshape(())
+    timed_out = jnp.asarray(step.truncated, bool).reshape(()) | (length >= step_limit(env))
+    transition = Transition(
+        observation=episode.observation,
+        next_observation=observation,
+        rewards=earned[:-1],
+        terminated=terminated,
+        truncated=sound & ~terminated & (timed_out | (length >= limit)),
+        valid=sound,
+        broken=~sound,
+        finished=sound & (terminated | timed_out),
+        totals=totals,
+        length=length,
+        measured=measured,
+        readings=readings,
+        infinities=infinities,
+        is_infinite=is_infinite,
+    )
+    forms: list[Any] = [jax.tree.structure(state) for state in (episode.state, step.state)]
+    if forms[0] != forms[1]:
+        raise InputError(
+            f"The state must keep its form, but it is {forms[0]} after a reset, and {forms[1]} after a step."
+        )
+    state = jax.tree.map(_as_before, step.state, episode.state)
+    return Episode(state, observation, sound, length, totals, measured, infinities), transition
+
+
+def step_limit(env: Env) -> int:
+    """`max_steps` as a number that an episode's clock can hold, also if it was written as 1e3."""
+    return min(int(env.max_steps), 2**31 - 2)
+
+
+def _scalar(value: Any, what: str) -> Array:
+    if jnp.size(value) != 1:
+        raise InputError(f"{what} must be one number, but it has the shape {jnp.shape(value)}.")
+    return jnp.asarray(value, jnp.float32).reshape(())
+
+
+def _as_before(new: Any, old: Array) -> Array:
+    if jnp.issubdtype(jnp.asarray(new).dtype, jnp.floating) and not jnp.issubdtype(old.dtype, jnp.floating):
+        raise InputError(f"The environment's state has {old.dtype} values at reset that `step` makes floats.")
+    return jnp.asarray(new, old.dtype)
+
+
+def where(condition: Array, if_true: Any, if_false: Any) -> Any:
+    """Choose between two pytrees along their leading axes."""
+
+    def choose(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, jnp.ndim(a))), a, b)
+
+    return jax.tree.map(choose, if_true, if_false)
+
+
+def episode_metrics(env: Env, transitions: Transition) -> dict[str, Array]:
+    """Means over the whole episodes that ended in a batch; NaN if there were none."""
+    return summarize(env, transitions, transitions.finished, transitions.terminated, transitions.broken)
+
+
+def episode_terms(transitions: Transition) -> Array:
+    """[K]: each term's mean sum over those episodes."""
+    ended = moments.mean(transitions.finished, transitions.valid) > 0
+    return jnp.where(ended, moments.mean(transitions.totals[..., :-1], transitions.finished), jnp.nan)
+
+
+def summarize(env: Env, ends: Any, finished: Array, terminated: Array, broken: Array) -> dict[str, Array]:
+    """`ends` has each episode's `totals`, `length` and `measured`. A mean per step weighs all steps alike."""
+    episodes, invalid = devices.mean((finished.sum(dtype=jnp.float32), broken.sum(dtype=jnp.float32)))
+    totals, length, falls = (moments.mean(x, finished) for x in (ends.totals, ends.length, terminated))
+    means = {
+        "return": totals[-1],
+        **{f"rewards/{term}": totals[index] for index, term in enumerate(env.terms)},
+        **{f"per_step/{term}": moments.divide(totals[index], length) for index, term in enumerate(env.terms)},
+        "episode_length": length,
+        "fall_rate": falls,
+    }
+    unknown = 0.0 if jax.config.values["jax_debug_nans"] else jnp.nan
+    means = {name: jnp.where(episodes > 0, mean, unknown) for name, mean in means.items()}
+    if env.metric_names and ends.measured is not None:
+        sums, counts = moments.mean(ends.measured, finished)
+        metrics = jnp.where(counts > 0, moments.divide(sums, counts), unknown)
+        means |= {f"metrics/{name}": metrics[index] for index, name in enumerate(env.metric_names)}
+    count = devices.count()
+    return means | {"episodes": jnp.round(episodes * count), "invalid_steps": jnp.round(invalid * count)}

@@ -1,0 +1,1 @@
+"""Using saved policies. One player serves evaluation, fronts, robustness and films."""

@@ -1,0 +1,1 @@
+"""Where a sweep's metrics go: tables, TensorBoard, Weights & Biases and the progress bar."""

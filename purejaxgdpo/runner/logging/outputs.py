@@ -1,0 +1,97 @@
+"""Where a sweep's results go. Only the writing process has an `Outputs`."""
+
+import contextlib
+import json
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from purejaxgdpo.runner.experiment.plan import Plan
+from purejaxgdpo.runner.logging.csv_log import Table
+from purejaxgdpo.runner.logging.wandb_log import WandbLog
+from purejaxgdpo.runner.storage import checkpoints, keeping
+from purejaxgdpo.runner.storage.checkpoints import Wave
+from purejaxgdpo.runner.storage.flat_state import Arrays
+from purejaxgdpo.runner.storage.folder import Folder, json_text, write_json
+
+
+class Outputs:
+    def __init__(self, plan: Plan, folder: Folder) -> None:
+        self.folder, self.format = folder, folder.read_record()["format"]
+        self.metrics, self.evaluations = Table(folder.metrics), Table(folder.evaluations)
+        self.wandb = WandbLog(plan, folder) if plan.experiment.wandb else None
+        self.settings = plan.experiment
+        self.boards: dict[str, Any] = {}
+        if plan.experiment.tensorboard:
+            from purejaxgdpo.runner.logging.tensorboard_log import TensorBoardLog
+
+            self.boards = {x: TensorBoardLog(plan, folder, x, x == "training") for x in ("training", "evaluation")}
+
+    def log(self, keys: np.ndarray, names: Sequence[str], values: np.ndarray) -> None:
+        self.metrics.append(keys, names, values)
+        if self.wandb:
+            self.wandb.log(keys, names, values)
+        if self.boards:
+            self.boards["training"].log(keys, names, values)
+
+    def log_evaluation(self, keys: np.ndarray, names: Sequence[str], values: np.ndarray) -> None:
+        self.evaluations.append(keys, names, values)
+        if self.boards:
+            self.boards["evaluation"].log(keys, names, values)
+
+    def keep(self, wave: Wave, results: list[dict[str, Any]], policies: Arrays) -> None:
+        if self.settings.evaluations > 1 or self.folder.kept.exists():
+            keeping.add(self.folder, wave, results, policies, self.settings.keep_policies)
+
+    def save(self, wave: Wave, state: Arrays, policy_names: Collection[str]) -> None:
+        self.metrics.sync()
+        self.evaluations.sync()
+        checkpoints.save(self.folder, self.format, wave, state, policy_names)
+
+    def finish(self, wave: Wave) -> None:
+        self.evaluations.sync()
+        checkpoints.save_results(self.folder, wave)
+        if self.wandb:
+            self.wandb.finish(wave.results or [])
+
+    def rewind(self, waves: Sequence[Wave]) -> None:
+        """Go back to the checkpoints. An evaluation comes after its checkpoint, so one at that update is made again."""
+        checkpoints.clear_ahead(self.folder, waves)
+        self.metrics.rewind({run: wave.update for wave in waves for run in wave.runs}, self.folder)
+        evaluated = {
+            run: wave.update - (wave.results is None and wave.update != wave.extended_at)
+            for wave in waves
+            for run in wave.runs
+        }
+        self.evaluations.rewind(evaluated, self.folder)
+        if self.folder.summary.exists():
+            self.folder.set_aside(self.folder.summary)
+
+    def catch_up(self, waves: Sequence[Wave]) -> None:
+        if self.wandb:
+            self.wandb.catch_up([result for wave in waves for result in wave.results or ()])
+
+    def backlog(self, seconds: float) -> int:
+        return self.wandb.backlog(seconds) if self.wandb else 0
+
+    def close(self) -> None:
+        if self.wandb:
+            self.wandb.close()
+
+
+def write_summary(folder: Folder, summary: dict[str, Any]) -> None:
+    """One with other results, because it was edited or damaged, is set aside."""
+    if folder.summary.exists():
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            if json_text(json.loads(folder.summary.read_text("utf-8-sig"))["runs"]) == json_text(summary["runs"]):
+                return
+        folder.set_aside(folder.summary)
+    write_json(folder.summary, summary)
+
+
+def add_to_summary(folder: Folder, entries: dict[str, Any]) -> None:
+    """For what is worked out from the finished folder."""
+    summary = json.loads(folder.summary.read_text("utf-8-sig"))
+    if summary | entries != summary:
+        write_json(folder.summary, summary | entries)

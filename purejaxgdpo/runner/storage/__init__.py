@@ -1,0 +1,1 @@
+"""Run folders: their files, their checkpoints, and the formats of earlier releases."""

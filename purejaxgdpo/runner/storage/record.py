@@ -1,0 +1,115 @@
+"""Writing what a run folder knows from its start: the settings, the code, the versions and the runs."""
+
+import dataclasses
+import platform
+import shutil
+import uuid
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any
+
+import jax
+import numpy as np
+
+from purejaxgdpo import user_code
+from purejaxgdpo.core import budget, rewards, training
+from purejaxgdpo.envs import description, registry, robots
+from purejaxgdpo.envs.backends import kernel_use
+from purejaxgdpo.envs.probe import reading
+from purejaxgdpo.runner import experiment
+from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
+from purejaxgdpo.runner.experiment.plan import Plan, Run
+from purejaxgdpo.runner.storage import code_copies
+from purejaxgdpo.runner.storage.folder import FORMAT, Folder, write_json
+
+_PACKAGES = (
+    "purejaxgdpo",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "distrax",
+    "gymnax",
+    "brax",
+    "mujoco",
+    "mujoco-mjx",
+    "numpy",
+)
+
+
+def versions(env: str) -> dict[str, str]:
+    packages = (*_PACKAGES, *["playground"] * env.startswith("playground/"))
+    return {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}}
+
+
+def value_heads(algorithm: Algorithm, run: Run) -> dict[str, list[str]]:
+    """What a run's critic predicts: the terms behind each of its heads."""
+    if space := algorithm.preference_space(run.config, run.env):
+        groups = space.groups
+    elif run.fields.groups is None:
+        return {"all": list(run.env.terms)}
+    else:
+        groups = rewards.partition(run.env.terms, run.fields.groups, run.env.remainder_term)
+        groups = groups.plus([limit.head for limit in run.limits])
+    return {name: np.array(run.env.terms)[groups.membership[:, i]].tolist() for i, name in enumerate(groups.names)}
+
+
+def uses_kernel(run: Run) -> bool:
+    with training.precision(run.config):
+        return kernel_use.build(run.env)
+
+
+def write(folder: Folder, plan: Plan, kernels: Sequence[bool]) -> None:
+    settings = plan.experiment
+    text = experiment.dumps(settings)
+    folder.experiment.write_text(text, encoding="utf-8")
+    used = [user_code.original(parts[0])] if (parts := registry.file_and_function(settings.env)) else []
+    if plan.algorithm.is_built_in:
+        shutil.copyfile(plan.algorithm.source.path, folder.algorithm)
+    else:
+        used.append(plan.algorithm.source)
+    record = {
+        "format": FORMAT,
+        "id": uuid.uuid4().hex[:16],
+        "algorithm": settings.algorithm,
+        "env": settings.env,
+        "versions": versions(settings.env),
+        "hardware": {
+            "device": jax.devices()[0].device_kind,
+            "devices": jax.device_count(),
+            "processes": jax.process_count(),
+            "system": f"{platform.system()} {platform.machine()}",
+        },
+        "preset_size": settings.preset_size,
+        "kernel": all(kernels),
+        "x64": jax.config.values["jax_enable_x64"],
+        "experiment": text.split("\n"),  # The run goes by this, whatever becomes of experiment.toml.
+        "sources": code_copies.store(folder, used, {"options": settings.env_options, "grid": settings.grid}),
+        "programs": [
+            _program(plan.algorithm, runs[0]) | {"kernel": kernel}
+            for runs, kernel in zip(plan.programs, kernels, strict=True)
+        ],
+        "runs": [{**run.identity(), "program": run.program} for run in plan.runs],
+    }
+    write_json(folder.record, record)
+
+
+def _program(algorithm: Algorithm, run: Run) -> dict[str, Any]:
+    space = algorithm.preference_space(run.config, run.env)
+    return {
+        "terms": {term: float(weight) for term, weight in run.env.reward_weights.items()},
+        "task": run.task,
+        "robot": robots.robot(run.env) is not None,
+        "value_heads": value_heads(algorithm, run),
+        "objectives": space.objectives if space else [],
+        "matmul_precision": run.fields.matmul_precision,
+        "physics_precision": run.env._physics_precision or run.fields.matmul_precision,
+        "warp": run.env._on_warp,
+        "updates": run.updates,
+        "warmup_updates": budget.warmup_updates(run.config, run.env),
+        "steps_per_update": run.steps_per_update,
+        "environment": description.describe(run.env),
+        "metrics": {name: run.env.metric_units.get(name) for name in run.env.metric_names},
+        "remainder": run.env.remainder_term,
+        "reading": (read := reading.layer_of(run.env)) and dataclasses.asdict(read.reading),
+    }

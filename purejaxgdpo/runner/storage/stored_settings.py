@@ -1,0 +1,57 @@
+"""The settings that a run folder began with, and what to say when its experiment.toml has been edited since."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.runner import experiment
+from purejaxgdpo.runner.experiment import Experiment
+from purejaxgdpo.runner.storage.folder import Folder
+
+_FREE_TO_EDIT = ("checkpoint_seconds", "devices_per_run", "max_memory_gb", "tensorboard", "wandb", "wandb_project")
+
+
+def read(folder: Folder, record: Mapping[str, Any], to_train: bool = False) -> Experiment:
+    if record["format"] == 1:  # It has only experiment.toml.
+        settings = experiment.read(folder.experiment)
+    else:
+        settings = experiment.loads("\n".join(record["experiment"]), folder.record)
+        settings = dataclasses.replace(settings, algorithm=record["algorithm"], env=record["env"])
+        if folder.experiment.exists():
+            settings = _with_edits(folder, settings, to_train)
+    # TOML may write a grid's keys in another order, and the runs are numbered by that order.
+    order = dict.fromkeys(key for key in record["runs"][0]["grid"] if key in settings.grid)
+    return dataclasses.replace(settings, grid={**order, **settings.grid})
+
+
+def object_to_edit(folder: Folder, edit: str, to_train: bool) -> None:
+    message = (
+        f"{folder.experiment} was edited after the run began ({edit}), and a run keeps its settings. Undo the edit; "
+        f"to train the edited one, first run `purejaxgdpo sweep {folder.experiment} --out NEW`."
+    )
+    if to_train:
+        raise InputError(message)
+    warnings.warn(message, stacklevel=2)
+
+
+def _with_edits(folder: Folder, settings: Experiment, to_train: bool) -> Experiment:
+    try:
+        edited = experiment.read(folder.experiment)
+    except InputError as error:
+        object_to_edit(folder, str(error), to_train)
+        return settings
+    # Both through the same reader, since a path may resolve differently on this machine.
+    before, after = (_flat(x) for x in (experiment.loads(experiment.dumps(settings), folder.record), edited))
+    changed = [key for key in before | after if repr(before.get(key)) != repr(after.get(key))]
+    changed = [key for key in changed if before.get(key) != after.get(key) and key not in _FREE_TO_EDIT]
+    if changed:
+        object_to_edit(folder, "; ".join(f"{key} was {before.get(key, 'not set')}" for key in changed), to_train)
+    return dataclasses.replace(settings, **{key: getattr(edited, key) for key in _FREE_TO_EDIT})
+
+
+def _flat(settings: Experiment) -> dict[str, Any]:
+    table = dataclasses.asdict(settings)
+    tables = {name: table.pop(name) for name in ("config", "env_options", "grid")}
+    return table | {f"{name}.{key}": value for name, entries in tables.items() for key, value in entries.items()}

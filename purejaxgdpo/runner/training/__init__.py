@@ -1,0 +1,1 @@
+"""Training a plan's runs: devices, waves, memory and signals."""

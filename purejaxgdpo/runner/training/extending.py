@@ -1,0 +1,48 @@
+"""Giving a run folder a larger budget, so that `resume` trains each of its runs for longer."""
+
+import dataclasses
+
+from purejaxgdpo.core import budget
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.runner import experiment
+from purejaxgdpo.runner.storage import checkpoints, keeping, stored_settings
+from purejaxgdpo.runner.storage.checkpoints import Wave
+from purejaxgdpo.runner.storage.folder import Folder, replacing, write_json
+
+
+def extend(folder: Folder, waves: list[Wave], total_steps: int) -> None:
+    """The policies that it ended with are kept. Asking again for the same budget changes nothing."""
+    record = folder.read_record()
+    settings = stored_settings.read(folder, record, to_train=True)
+    before, *others = settings.grid.get("total_steps", [settings.config["total_steps"]])
+    if others:
+        raise InputError(f"The grid of {folder.path} varies total_steps, so its runs can't all be given one budget.")
+    if total_steps == before:
+        return
+    for program in record["programs"]:
+        least = (program["updates"] + 1) * program["steps_per_update"]
+        program["updates"] = total_steps // program["steps_per_update"]
+        if total_steps < least:
+            raise InputError(
+                f"--total-steps is the whole budget, with the {before:_} steps that {folder.path} already has. "
+                f"Give at least {least:_}."
+            )
+        if program["updates"] > budget.MAX_UPDATES:
+            raise InputError(f"--total-steps {total_steps:_} needs more than {budget.MAX_UPDATES:_} updates.")
+
+    ended = {wave.number: wave for wave in waves if wave.results}
+    for saved, arrays in checkpoints.latest_policies(folder):
+        if (wave := ended.get(saved.number)) and wave.update == saved.update:
+            keeping.add(folder, wave, wave.results or [], arrays, keep_all=True)
+
+    config, grid = {**settings.config, "total_steps": total_steps}, dict(settings.grid)
+    if "planned_steps" in config and experiment.replaced(config["planned_steps"], "none", None) is None:
+        config["planned_steps"] = before
+    if "total_steps" in grid:
+        grid["total_steps"] = [total_steps]
+        for run in record["runs"]:
+            run["grid"]["total_steps"] = total_steps
+    text = experiment.dumps(dataclasses.replace(settings, config=config, grid=grid))
+    with replacing(folder.experiment) as file:
+        file.write(text)
+    write_json(folder.record, record | ({"experiment": text.split("\n")} if record["format"] > 1 else {}))

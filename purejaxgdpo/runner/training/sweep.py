@@ -1,0 +1,90 @@
+"""Running an experiment from start to summary, or from wherever it was stopped."""
+
+import contextlib
+import warnings
+from typing import Any
+
+import jax
+
+from purejaxgdpo.core import budget, debugging, training
+from purejaxgdpo.core.errors import InputError, plain
+from purejaxgdpo.envs import briefing
+from purejaxgdpo.runner.experiment import Experiment, presets
+from purejaxgdpo.runner.experiment import plan as plans
+from purejaxgdpo.runner.experiment.plan import Plan
+from purejaxgdpo.runner.storage import archives, checkpoints, flat_state, record
+from purejaxgdpo.runner.storage.checkpoints import Wave
+from purejaxgdpo.runner.storage.folder import Folder
+from purejaxgdpo.runner.storage.stored import Stored
+from purejaxgdpo.runner.training import borrowing, extending, hosts
+from purejaxgdpo.runner.training.waves import Sweep, counted
+
+
+@debugging.nans_allowed
+def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
+    """Train a new experiment into `folder`, and give its summary."""
+    hosts.on_writer(folder.refuse_if_used)
+    plan = plans.make(wanted)
+    first = plan.runs[0]
+    with training.precision(first.config):
+        understood = briefing.table(
+            first.env, first.task, is_chosen="task" in map(plain, (*wanted.config, *wanted.grid))
+        )
+        hosts.say(f"The environment, as understood:\n{understood}")
+    if first.env._on_warp and jax.default_backend() == "cpu":
+        hosts.say('On a CPU, MuJoCo Warp is far slower than the kernel, which needs a model with impl = "jax".')
+    _warn_of_few_updates(plan)
+    borrowed = hosts.on_writer(lambda: borrowing.read(plan))
+    existed = folder.path.exists()
+    sweep = Sweep(plan, folder, borrowed, is_new=True)
+    kernels = [record.uses_kernel(runs[0]) for runs in plan.programs]
+    with contextlib.ExitStack() as cleanup:
+
+        def create() -> None:
+            cleanup.callback(folder.create(lambda draft: _fill(draft, plan, borrowed, kernels)).release)
+
+        hosts.on_writer(create)
+        try:
+            return sweep.run([])
+        except InputError:
+            if hosts.is_writer() and not folder.metrics.exists():  # Nothing ran, so the name is free for another try.
+                folder.discard(keep_folder=existed)
+            raise
+
+
+@debugging.nans_allowed
+def resume(folder: Folder, total_steps: int | None = None) -> dict[str, Any]:
+    """Continue from the last sound checkpoints, to the same end as an unbroken run, or to a later one."""
+    began_with = hosts.on_writer(folder.read_record)["versions"]
+    with contextlib.ExitStack() as cleanup:
+
+        def reopen() -> list[Wave]:
+            cleanup.callback(folder.lock().release)
+            waves = checkpoints.resumable(folder)
+            if total_steps is not None:
+                extending.extend(folder, waves, total_steps)
+            return waves
+
+        waves = hosts.on_writer(reopen)
+        plan = Stored(cleanup.enter_context(hosts.readable(folder)), to_train=True).plan()
+        now = record.versions(plan.experiment.env)
+        if others := [f"{name} {version}" for name, version in began_with.items() if now.get(name) != version]:
+            warnings.warn(f"This run began on {', '.join(others)}, so it may not match an unbroken one.", stacklevel=2)
+        return Sweep(plan, folder, hosts.on_writer(lambda: borrowing.stored(folder)), is_new=False).run(waves)
+
+
+def _warn_of_few_updates(plan: Plan) -> None:
+    run = min((runs[0] for runs in plan.programs), key=lambda run: run.updates)
+    if run.updates < presets.FEWEST_UPDATES:
+        learning = run.updates - budget.warmup_updates(run.config, run.env)
+        warnings.warn(
+            f"With batches of {run.steps_per_update:,} steps, total_steps = {run.config.total_steps:_} leaves only "
+            f"{counted(learning, 'update')} to learn from. Most tasks need hundreds: raise it, or lower num_envs.",
+            stacklevel=2,
+        )
+
+
+def _fill(folder: Folder, plan: Plan, borrowed: tuple[flat_state.Arrays, Any], kernels: list[bool]) -> None:
+    if borrowed[0]:
+        archives.write(folder.borrowed, *borrowed)
+    record.write(folder, plan, kernels)

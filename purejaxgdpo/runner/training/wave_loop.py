@@ -1,0 +1,149 @@
+"""Training one wave of runs: a chunk of updates at a time, with logging, evaluating and saving in between."""
+
+import contextlib
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from purejaxgdpo.envs.backends import warp
+from purejaxgdpo.envs.rollout import restarts
+from purejaxgdpo.runner.evaluation import player
+from purejaxgdpo.runner.experiment.plan import Plan
+from purejaxgdpo.runner.logging.outputs import Outputs
+from purejaxgdpo.runner.logging.progress import Progress
+from purejaxgdpo.runner.storage import flat_state
+from purejaxgdpo.runner.storage.checkpoints import Wave
+from purejaxgdpo.runner.storage.flat_state import Arrays
+from purejaxgdpo.runner.training import hosts, pacing, program
+
+
+class WaveLoop:
+    def __init__(
+        self, plan: Plan, wave: Wave, trainer: program.Trainer, evaluator: player.Evaluator, outputs: Any
+    ) -> None:
+        self.settings, self.wave, self.trainer, self.evaluator = plan.experiment, wave, trainer, evaluator
+        self.outputs: Outputs = outputs
+        self.runs = [plan.runs[index] for index in wave.runs]
+        self.inputs = program.run_inputs(self.runs, trainer.placement)
+        self.updates, self.batch = self.runs[0].updates, self.runs[0].steps_per_update
+        self.signal: Callable[[], int] = lambda: 0
+        self.unwritten: tuple[np.ndarray, np.ndarray] | None = None
+
+    def start(self, borrowed: Arrays) -> Arrays:
+        state = self.trainer.init(self.inputs)
+        if borrowed:
+            return self.trainer.put(self._fetch(state) | {name: array[None] for name, array in borrowed.items()})
+        return state
+
+    def resume(self, saved: Arrays) -> Arrays:
+        had, needs = flat_state.forms(saved, leading_axes=1), flat_state.forms(self.trainer.shapes)
+        missing = [name for name, form in needs.items() if had.get(name) != form]
+        # Metrics that are new since then start from nothing.
+        if all(restarts.is_spare(name) or name.endswith("measured") for name in missing):
+            shapes = self.trainer.shapes
+            return self.trainer.put(saved | {x: np.zeros((1, *shapes[x].shape), shapes[x].dtype) for x in missing})
+        notice = "The environment's state has another form than when it was saved, so the episodes start afresh."
+        warnings.warn(notice, stacklevel=2)
+        return self.trainer.put(self._fetch(self.trainer.init(self.inputs)) | self.evaluator.policies.select(saved))
+
+    def train(self, state: Arrays) -> None:
+        """The state is saved before each evaluation, which may fail or be stopped."""
+        wave, steps_per_update = self.wave, self.batch * len(self.runs)
+        progress = Progress(self.updates * steps_per_update, wave.update * steps_per_update, self._leading_terms())
+        chunk, last_saved = 1, time.monotonic()
+        chunk_seconds = min(pacing.CHUNK_SECONDS, self.settings.checkpoint_seconds)
+        with contextlib.closing(progress), pacing.deferred_signals() as self.signal:
+            is_evaluated = wave.update in (0, wave.extended_at) or self._is_over()
+            if not is_evaluated and wave.update == self._evaluation_after(wave.update - 1):
+                self._evaluate(self._fetch(state))
+            while not self._is_over():
+                began, due = time.monotonic(), self._evaluation_after(wave.update)
+                count = min(chunk, due - wave.update)
+                state, *logs = self.trainer.advance(self.inputs, state, wave.update, count)
+                self._write()  # The last chunk's rows, while the devices work on this one.
+                rows = self._record(count, *hosts.fetch(logs))
+                warp.report_overflow(dict(zip(self.trainer.metric_names, rows.T, strict=True)))
+                progress.show(count * steps_per_update, self.trainer.metric_names, rows)
+                chunk = pacing.next_chunk(count, time.monotonic() - began, self.trainer.longest_chunk, chunk_seconds)
+
+                overdue = hosts.largest(time.monotonic() - last_saved >= self.settings.checkpoint_seconds)
+                if (self.signal() or overdue or wave.update == due) and not self._is_over():
+                    saved = self._save(state, began)
+                    began = last_saved = time.monotonic()
+                    self._stop_if_asked()
+                    if wave.update == due:
+                        self._evaluate(saved)
+                wave.train_seconds += time.monotonic() - began
+            progress.close()
+            self._finish(self._save(state, time.monotonic()))
+            self._stop_if_asked()
+
+    def _leading_terms(self) -> tuple[str, ...]:
+        return self.runs[0].task if self.runs[0].side_terms else ()
+
+    def _stop_if_asked(self) -> None:
+        if number := self.signal():
+            raise pacing.Stopped(number)
+
+    def _is_over(self) -> bool:
+        return self.wave.update == self.updates or all(self.wave.diverged_at)
+
+    def _evaluation_after(self, update: int) -> int:
+        count = self.settings.evaluations
+        return -(-(update * count // self.updates + 1) * self.updates // count)
+
+    def _keys(self, updates: np.ndarray) -> np.ndarray:
+        """[updates, runs, 4], as `tables.KEYS`. Steps are counted here, in 64 bits."""
+        ids, seeds = np.array([(run.id, run.seed) for run in self.runs], np.int64).T
+        updates = updates.astype(np.int64)[:, None]
+        return np.stack(np.broadcast_arrays(ids, seeds, updates, updates * self.batch), axis=-1)
+
+    def _record(self, count: int, metrics: np.ndarray, finite: np.ndarray) -> np.ndarray:
+        """Note a chunk's divergences and queue its rows. A diverged run's last row is the one where it happened."""
+        wave = self.wave
+        metrics, finite = metrics[: len(self.runs), :count].swapaxes(0, 1), finite[: len(self.runs), :count]
+        updates = wave.update + 1 + np.arange(count)
+        for row in np.flatnonzero(~finite.all(axis=1)):
+            wave.diverged_at[row] = wave.diverged_at[row] or int(updates[finite[row].argmin()])
+        ends = np.array([update or self.updates for update in wave.diverged_at])
+        alive = updates[:, None] <= ends
+        logged = alive & ((updates[:, None] % self.settings.log_every == 0) | (updates[:, None] == ends))
+        self.unwritten = self._keys(updates)[logged], metrics[logged]
+        wave.update += count
+        return metrics[alive]
+
+    def _write(self) -> None:
+        if self.unwritten:
+            (keys, values), self.unwritten = self.unwritten, None
+            hosts.on_writer(lambda: self.outputs.log(keys, self.trainer.metric_names, values))
+
+    def _fetch(self, state: Arrays) -> Arrays:
+        return {name: rows[: len(self.runs)] for name, rows in hosts.fetch(state).items()}
+
+    def _evaluate(self, state: Arrays) -> list[dict[str, Any]]:
+        """Gives each run's entry in summary.json."""
+        wave, scores = self.wave, self.evaluator(self.runs, state, self._stop_if_asked)
+        alive = np.array(wave.diverged_at) == 0
+        names = [name for name in scores[0] if not name.startswith(player.UNLOGGED)]
+        keys, values = self._keys(np.array([wave.update]))[0], np.array([[x[name] for name in names] for x in scores])
+        hosts.on_writer(lambda: self.outputs.log_evaluation(keys[alive], names, values[alive]))
+        results = list(map(player.result, self.runs, [wave.update] * len(scores), wave.diverged_at, scores))
+        hosts.on_writer(lambda: self.outputs.keep(wave, results, self.evaluator.policies.select(state)))
+        return results
+
+    def _save(self, state: Arrays, uncounted_since: float) -> Arrays:
+        saved = self._fetch({name: array for name, array in state.items() if not restarts.is_spare(name)})
+        began = time.monotonic()
+        self.wave.train_seconds += began - uncounted_since
+        self._write()
+        hosts.on_writer(lambda: self.outputs.save(self.wave, saved, self.evaluator.policies.shapes))
+        self.wave.train_seconds += time.monotonic() - began
+        return saved
+
+    def _finish(self, state: Arrays) -> None:
+        hosts.say(f"Evaluating on {self.settings.eval_episodes} episodes...")
+        self.wave.results = self._evaluate(state)
+        hosts.on_writer(lambda: self.outputs.finish(self.wave))

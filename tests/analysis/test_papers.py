@@ -1,0 +1,114 @@
+"""Tidy tables, figures and tables as files, and other libraries' results."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+from helpers import cli, summary
+
+import purejaxgdpo
+from purejaxgdpo import InputError
+from purejaxgdpo.analysis import baselines, files, results
+from purejaxgdpo.analysis.report import tradeoffs
+
+CLEAN = "method,seed,steps,return,power\nCafé,0,1000,-1.5,2\nCafé,0,2000000,1234.5,3\nCafé,1,2000000,7.125,\n"
+SAVED = [
+    CLEAN.encode(),
+    (CLEAN + ",Mean,2000000,620.8,3\n").encode(),
+    CLEAN.replace("\n", ",,\r\n").encode("utf-8-sig") + b",,,,,,\r\n",
+    CLEAN.replace(",", ";").replace(".", ",").encode("cp1252"),
+    CLEAN.replace(",", "\t").replace("-", "−").encode("utf-16"),
+    ("sep=;\n" + CLEAN.replace(",", ";").replace(".", ",").replace("2000000", "2.000.000")).encode(),
+    CLEAN.replace("2000000", '"2,000,000"').replace("1234.5", '"1,234.5"').replace("\n", "\r").encode(),
+    CLEAN.replace("2000000", "2.00E+06").replace("steps,return,power", "Steps, Episode Reward , power (W)").encode(),
+]
+
+
+@pytest.fixture
+def swept(finished, tmp_path):
+    """Its three runs as three settings of an environment's option."""
+    folder = shutil.copytree(finished, tmp_path / "run")
+    for name in ("run.json", "summary.json"):
+        content = json.loads((folder / name).read_text())
+        for run, (speed, power) in zip(content["runs"], [(2, 3), (1, 1), (0.5, 2)], strict=True):
+            run["grid"] = {"env_options.max_steps": 10 + run["id"]}
+            run.get("metrics", {}).update(speed=speed, power=power)
+        (folder / name).write_text(json.dumps(content))
+    return folder
+
+
+def test_tidy_tables_have_the_settings_as_columns(finished, swept):
+    final, curves, evaluations = purejaxgdpo.load_results([finished, str(swept)])
+    assert (len(final), len(curves), len(evaluations)) == (6, 72, 6)
+    assert final["return"].tolist() == [run["return"] for run in summary(finished)["runs"]] * 2
+    assert final["env_options.max_steps"][3:].tolist() == [10, 11, 12] and final["hidden_sizes"][0] == (8,)
+    own, logged = (
+        curves[curves["folder"] == str(finished)],
+        pd.read_csv(finished / "metrics.csv").sort_values(["run", "update"]),
+    )
+    assert own["logged/learning_rate"].tolist() == logged["learning_rate"].tolist()
+    assert own["seed"].tolist() == logged["seed"].tolist() and (own["learning_rate"] == 1e-3).all()
+
+
+def test_any_metrics_of_any_grid_make_a_labelled_front(swept):
+    methods = results.load([swept])
+    front = tradeoffs.measure(methods, ["speed", "power"], [0, 4])
+    assert front.points["on the front"].tolist() == [True, True, False] and front.hypervolumes.tolist() == [3 + 1]
+    assert tradeoffs.measure(methods, ["speed", "max:power"], []).points["on the front"].sum() == 1
+    labels = {text.get_text() for text in tradeoffs.plot(front).axes[0].texts}
+    assert labels == {f"env_options.max_steps={n}" for n in (10, 11, 12)}
+    with pytest.raises(InputError, match="Did you mean 'power'"):
+        tradeoffs.measure(methods, ["speed", "powr"], [])
+
+
+def test_a_pdf_report_with_greedy_results_and_a_baseline(finished, tmp_path):
+    (tmp_path / "theirs.csv").write_text("return,speed,energy\n1,0.5,-1\n2,0.6,-1\n6,0.7,-1\n")
+    more = ["--baseline", tmp_path / "theirs.csv", "--greedy", "--objectives", "energy", "speed", "--figures", "svg"]
+    assert cli("report", finished, *more, "--out", tmp_path / "r.pdf").code == 0
+    made = tmp_path / "r_files"
+    assert all(path.read_bytes().startswith(b"%PDF") for path in (tmp_path / "r.pdf", made / "pareto.pdf"))
+    assert "<svg" in (made / "curves.svg").read_text("utf-8")
+    table = pd.read_csv(made / "returns.csv").set_index("method")
+    assert list(table.index) == ["gdpo", "gdpo (greedy)", "theirs"] and table["return"]["theirs"] == 3
+    assert table["smoothness"]["gdpo (greedy)"] > 0.1 * table["smoothness"]["gdpo"]
+    front = tradeoffs.measure(
+        [*baselines.read(tmp_path / "theirs.csv", results.load([finished]))], ["energy", "speed"], []
+    )
+    assert front.errors["speed"].item() == pytest.approx(4.303 * 0.1 / 3**0.5, rel=1e-3)
+    refused = cli("report", finished, "--out", tmp_path / "r.svg")
+    assert refused.code == 2 and "--figures" in refused.err and not (tmp_path / "r.svg").exists()
+
+
+def test_latex_keeps_names_as_text(tmp_path):
+    files.write_table([{"a_b": "[x] 5% & \\input{y} | $z$\n#", "n": 0.12345}], tmp_path / "t.tex")
+    text = (tmp_path / "t.tex").read_text("utf-8")
+    assert r"a\_b" in text and r"{}[x] 5\% \& \textbackslash{}input\{y\} \textbar{} \$z\$ \# & 0.1235" in text
+
+
+@pytest.mark.parametrize("content", SAVED, ids=range(len(SAVED)))
+def test_a_baseline_is_read_as_spreadsheets_save_it(finished, tmp_path, content):
+    (tmp_path / "b.csv").write_bytes(content)
+    (method,) = baselines.read(tmp_path / "b.csv", results.load([finished]))
+    assert method.label == "Café" and method.final["return"].tolist() == [1234.5, 7.125]
+    assert method.curves["return"].to_dict() == {(0, 1000): -1.5, (0, 2000000): 1234.5, (1, 2000000): 7.125}
+    assert method.measured["metrics/power"].dropna().tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"seed;return\n0;1.234\n", "decimal sign or a thousands"),
+        (b"seed,return\n0,1,5\n", "more cells"),
+        (b"seed,return\n0,1\n1,#DIV/0!\n", "line 3"),
+        (b"seed,return\n0,1\n0,2\n", "repeats a seed"),
+        (b"seed,loss\n0,1\n", "a column called return"),
+        (b"env,return\nhopper,1\n", "Unknown env"),
+        (b"PK\x03\x04\0\0\x81\xff", "no text file"),
+        (b"", "at least one line"),
+    ],
+)
+def test_an_unclear_baseline_gets_a_message(finished, tmp_path, content, cause):
+    (tmp_path / "b.csv").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        list(baselines.read(tmp_path / "b.csv", results.load([finished])))

@@ -1,0 +1,127 @@
+"""All of Playground's tasks: their terms, their presets and their randomisers."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from helpers import play
+from mujoco_playground import registry
+from playground_stand_ins import without_menagerie
+
+from purejaxgdpo import InputError, envs
+from purejaxgdpo.envs import wrappers
+from purejaxgdpo.envs.probe import reading
+from purejaxgdpo.runner import experiment
+from purejaxgdpo.runner.experiment import plan, presets
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*runs on JAX")
+
+
+def scales(name, key="scales"):
+    return dict(registry.get_default_config(name).reward_config[key])
+
+
+def times_dt(name):
+    return {f"reward/{term}": registry.get_default_config(name).ctrl_dt for term in scales(name)}
+
+
+def stand_in(name):
+    with without_menagerie():
+        return envs.make(f"playground/{name}", kernel=False)
+
+
+# One task of each shape: its factors as its source and its config give them, and whether a clip's remainder follows.
+SHAPES = {
+    "SpotFlatTerrainJoystick": (times_dt, True),
+    "LeapCubeReorient": (lambda name: times_dt(name) | {"reward/success": 100}, False),
+    "PandaPickCubeCartesian": (lambda name: {}, False),
+    "H1InplaceGaitTracking": (lambda name: {}, False),
+    "PandaPickCube": (scales, False),
+    "AlohaSinglePegInsertion": (lambda name: dict.fromkeys(scales(name), 1 / sum(scales(name).values())), False),
+    "AeroCubeRotateZAxis": (times_dt, False),
+    "Go1Handstand": (times_dt, True),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SHAPES)
+def test_each_shape_of_reward_has_its_terms(name):
+    env, (factors, is_clipped) = stand_in(name), SHAPES[name]
+    assert reading.layer_of(env).reading.factors == pytest.approx(factors(name), rel=1e-5)
+    assert (env.remainder_term == "residual") == is_clipped == ("residual" in env.terms)
+    if name == "AlohaSinglePegInsertion":
+        assert isinstance(env, wrappers.ActionRepeat) and env.repeat == 2
+
+
+@pytest.mark.slow
+def test_unscaled_terms_with_their_factors_sum_to_the_reward():
+    steps = play(stand_in("PandaPickCube"), 2)
+    assert steps.valid.all() and steps.totals[-1, 0, -1] > 0
+    np.testing.assert_allclose(steps.totals[..., :-1].sum(axis=-1), steps.totals[..., -1], rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", registry.dm_control_suite.ALL_ENVS)
+def test_each_control_suite_task_loads_as_one_term(name):
+    env = envs.make(f"playground/{name}", kernel=False)
+    assert env.terms == ("reward",) and env.max_steps == 1000 and "power" in env.metric_names
+
+
+def planned(tmp_path, size="accelerator", grid=None, algorithm="ppo", **config):
+    table = {"algorithm": algorithm, "env": "playground/PendulumSwingup", "preset_size": size, "config": config}
+    return plan.make(experiment.from_table(table | {"grid": grid or {}}, tmp_path)).runs[0].config
+
+
+def test_a_preset_is_playgrounds_own_unless_its_batch_outgrows_the_run(tmp_path):
+    from mujoco_playground.config import dm_control_suite_params
+
+    theirs, ours = dm_control_suite_params.brax_ppo_config("PendulumSwingup"), planned(tmp_path)
+    assert (ours.total_steps, ours.num_envs, ours.gamma) == (theirs.num_timesteps, theirs.num_envs, theirs.discounting)
+    on_cpu = presets.preset("gdpo-front", "playground/PendulumSwingup")
+    assert (on_cpu["num_envs"], on_cpu["total_steps"], on_cpu["gamma"]) == (1024, 20_000_000, theirs.discounting)
+    short = planned(tmp_path, total_steps=8192)
+    assert (short.num_envs, short.gamma) == (128, theirs.discounting)
+    assert all("total_steps" in presets.preset("gdpo", f"playground/{name}") for name in registry.ALL_ENVS)
+
+
+def test_on_a_cpu_the_control_suite_and_nothing_else_shares_one_preset(tmp_path):
+    ours = presets.preset("ppo", "playground/CheetahRun")
+    sharing = {name for name in registry.ALL_ENVS if presets.preset("ppo", f"playground/{name}") == ours}
+    assert sharing == set(registry.dm_control_suite.ALL_ENVS)
+    whole, short = planned(tmp_path, size=None), planned(tmp_path, size=None, total_steps=8192)
+    assert (whole.total_steps, whole.rollout_steps, short.rollout_steps) == (10_000_000, 64, 32)
+
+
+@pytest.mark.parametrize("sizes", [{"total_steps": 480, "num_envs": 8}, {"total_steps": 200_000, "minibatches": 5}])
+def test_a_short_run_that_was_sized_for_go1s_rollout_keeps_it(tmp_path, sizes):
+    table = {"algorithm": "gdpo", "env": "playground/Go1JoystickFlatTerrain", "config": sizes}
+    assert plan.make(experiment.from_table(table, tmp_path)).runs[0].config.rollout_steps == 20
+
+
+def test_a_presets_schedule_gives_way_to_the_users_own_value(tmp_path):
+    assert planned(tmp_path, "cpu", gamma=0.9).schedules == {"entropy_coef": (0.005, 0.005, 0, 0)}
+    for own in (planned(tmp_path, "cpu", entropy_coef=0.02), planned(tmp_path, "cpu", {"entropy-coef": [0.02, 0.1]})):
+        assert (own.entropy_coef, own.schedules) == (0.02, {})
+    assert planned(tmp_path, "cpu", schedules={"entropy_coef": [1, 0.5]}).schedules == {"entropy_coef": (1, 0.5)}
+    assert planned(tmp_path, "cpu", schedules={"gamma": [0.9, 1]}).schedules.keys() == {"gamma", "entropy_coef"}
+    without_schedules = str(Path(__file__).parent / "data/stored/released_gdpo.py")
+    assert planned(tmp_path, "cpu", algorithm=without_schedules).entropy_coef == 0.005
+
+
+@pytest.mark.slow
+def test_go1s_own_randomiser_gives_each_episode_its_own_model():
+    env = envs.make("playground/Go1JoystickFlatTerrain", randomize=True, kernel=False)
+    inner = wrappers.innermost(env)
+
+    def friction(key):
+        drawn = inner.randomizer.draw(inner.source, key)
+        return inner.randomizer.apply(inner.source, drawn).mjx_model.geom_friction[0, 0]
+
+    floor = jax.jit(jax.vmap(friction))(jax.random.split(jax.random.key(0), 64))
+    assert 0.4 <= floor.min() < 0.5 and 0.9 < floor.max() <= 1  # Playground draws it from 0.4 to 1.
+
+
+def test_a_task_with_no_randomiser_says_so():
+    with pytest.raises(InputError, match="this one has none"):
+        envs.make("playground/PendulumSwingup", randomize=True)
