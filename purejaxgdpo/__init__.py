@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from purejaxgdpo import aliases
 from purejaxgdpo.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -12,12 +11,8 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "load_policy", "load_results"]
 
-_LATE = {
-    "load_policy": "runner.evaluation.trained",
-    "load_results": "analysis.tidy",
-}  # So that `--help` need not wait for JAX.
-
-aliases.install()
+# Imported late, so that `--help` need not wait for JAX.
+_LATE = {"load_policy": "runner.evaluation.trained", "load_results": "analysis.tidy"}
 
 
 def __getattr__(name: str) -> Any:

@@ -24,7 +24,7 @@ def in_jax(env: envs.Env, actions: np.ndarray, kernel: bool) -> float:
 
     # Starts come from the kernel either way, which saves compiling XLA's reset.
     states = jax.jit(jax.vmap(lambda key: stepping.begin(env, key).state))(keys)
-    wrappers.with_kernel(env, kernel)
+    wrappers.with_runtime(env, kernel=kernel)
     scan = scan_without_unread if kernel else jax.lax.scan
     lowered = jax.jit(lambda states, actions: scan(step, states, actions)).lower(states, actions)
     compiled = lowered.compile(program.CPU_OPTIONS if jax.default_backend() == "cpu" else None)

@@ -15,14 +15,24 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-from purejaxgdpo.core import budget, configs, devices, moments, networks, policies, rewards, training
+from purejaxgdpo.core import (
+    budget,
+    configs,
+    devices,
+    moments,
+    networks,
+    optimizers,
+    policies,
+    returns,
+    rewards,
+    training,
+)
 from purejaxgdpo.core.contract import Metrics, Policy, Train
+from purejaxgdpo.core.minibatches import Samples
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Activation, Params
-from purejaxgdpo.core.returns import gae
 from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Positive, Precision, Steps, Weights
 from purejaxgdpo.envs import Env
 from purejaxgdpo.envs.rollout import batch
@@ -59,25 +69,19 @@ class Config:
 class State(NamedTuple):
     actor: Params
     critic: Params
-    opt_states: tuple[optax.OptState, optax.OptState]
+    opt_states: tuple[Any, ...]
     observation_stats: Moments | None
     return_stats: Moments
     envs: batch.Batch
 
 
 def make_actor(config: Config, env: Env) -> Any:
-    return networks.Actor(
-        env.action_space, env.actor_inputs, config.hidden_sizes, config.activation, config.initial_std
-    )
+    layers = config.hidden_sizes, config.activation, config.initial_std
+    return networks.Actor(env.action_space, env.actor_inputs, *layers)
 
 
 def make_critic(config: Config, env: Env) -> Any:
     return networks.Critic(1, config.hidden_sizes, config.activation)
-
-
-def make_optimizer(config: Config, learning_rate: Any) -> optax.GradientTransformation:
-    clip = optax.clip_by_global_norm(config.max_grad_norm)
-    return optax.flatten(optax.chain(clip, optax.adam(learning_rate, eps=1e-5)))
 
 
 def init(config: Config, env: Env, key: Array) -> State:
@@ -87,99 +91,67 @@ def init(config: Config, env: Env, key: Array) -> State:
     return State(
         actor=actor,
         critic=critic,
-        opt_states=(make_optimizer(config, 0.0).init(actor), make_optimizer(config, 0.0).init(critic)),
+        opt_states=optimizers.start(actor, critic),
         observation_stats=moments.empty(env.observation_size) if config.normalize_observations else None,
         return_stats=moments.empty(1),
         envs=batch.start(env, env_key, config.num_envs),
     )
 
 
-def rollout(config: Config, env: Env, state: State, key: Array) -> tuple[State, Array, Array, Transition]:
-    """The policy's logits, its actions and their transitions, all [T, N, ...], with every reward term kept."""
-    noise_key, env_key = jax.random.split(key)
-    space, actor = env.action_space, make_actor(config, env)
+def roll_out(config: Config, env: Env, state: State, key: Array) -> tuple[State, Transition]:
+    def decide(observation: Array, memory: None) -> tuple[Array, None]:
+        seen = moments.normalize_observation(observation, state.observation_stats)
+        return make_actor(config, env).apply(state.actor, seen), memory
 
-    def act(observation: Array, noise: Array) -> tuple[Array, tuple[Array, Array]]:
-        logits = actor.apply(state.actor, moments.normalize_observation(observation, state.observation_stats))
-        action = space.sample(logits, noise)
-        return space.to_env(action, config.squash_actions), (logits, action)
-
-    noise = space.noise(noise_key, config.rollout_steps, len(state.envs.observation))
-    envs, (logits, actions), steps = batch.collect(env, state.envs, act, noise, env_key)
-    return state._replace(envs=envs), logits, actions, steps
+    envs, _, steps = batch.roll_out(env, state.envs, None, decide, config.rollout_steps, config.squash_actions, key)
+    return state._replace(envs=envs), steps
 
 
-def estimate(config: Config, env: Env, state: State, steps: Transition) -> tuple[Array, Array]:
-    """The advantages and the critic's targets, both [T, N, 1] and in the reward's units."""
+def estimate(config: Config, env: Env, state: State, steps: Transition) -> returns.Estimates:
+    """The two estimators are the two ends of GAE."""
 
-    def value(observation: Array) -> Array:
-        normalized = moments.normalize_observation(observation, state.observation_stats)
-        return networks.denormalize(make_critic(config, env).apply(state.critic, normalized), state.return_stats)
+    def value(observation: Array, memory: None) -> Array:
+        seen = moments.normalize_observation(observation, state.observation_stats)
+        return networks.denormalize(make_critic(config, env).apply(state.critic, seen), state.return_stats)
 
-    values, next_values = batch.before_and_after(value, steps)
-
-    reward = rewards.weighted_sum(
-        steps.rewards, rewards.term_weights(env.reward_weights, config.reward_weights)[:, None]
-    )
-    flags = {"terminated": steps.terminated, "truncated": steps.truncated, "valid": steps.valid}
-    # The two estimators are the two ends of GAE.
-    gae_lambda = {"monte_carlo": 1.0, "td": 0.0}[config.estimator]
-    advantages = gae(reward, values, next_values, **flags, gamma=config.gamma, gae_lambda=gae_lambda)
-    return advantages, values + advantages
+    weights = rewards.term_weights(env.reward_weights, config.reward_weights)
+    reward = rewards.weighted_sum(steps.rewards, weights[:, None])
+    return returns.estimate(value, reward, steps, config.gamma, {"monte_carlo": 1.0, "td": 0.0}[config.estimator])
 
 
-def actor_loss(
-    actor: Params, config: Config, env: Env, observation: Array, action: Array, advantage: Array, valid: Array
-) -> Array:
-    now = env.action_space.distribution(make_actor(config, env).apply(actor, observation))
-    return -jnp.mean(valid * (advantage * now.log_prob(action) + config.entropy_coef * now.entropy()))
+def actor_loss(actor: Params, config: Config, env: Env, samples: Samples) -> tuple[Array, Metrics]:
+    now = env.action_space.distribution(make_actor(config, env).apply(actor, samples.observation))
+    gain = samples.advantages[..., 0] * now.log_prob(samples.action)
+    return -jnp.mean(samples.valid * (gain + config.entropy_coef * now.entropy())), {}
 
 
-def critic_loss(critic: Params, config: Config, env: Env, observation: Array, target: Array, valid: Array) -> Array:
-    return 0.5 * jnp.mean(valid * (make_critic(config, env).apply(critic, observation) - target)[..., 0] ** 2)
+def critic_loss(critic: Params, config: Config, env: Env, samples: Samples) -> tuple[Array, Metrics]:
+    errors = make_critic(config, env).apply(critic, samples.observation) - samples.targets
+    return 0.5 * jnp.mean(samples.valid * errors[..., 0] ** 2), {}
 
 
 def update(config: Config, env: Env, state: State, key: Array, iteration: Array) -> tuple[State, Metrics]:
-    # 1. Collect a batch.
-    state, logits, actions, steps = rollout(config, env, state, key)
+    state, steps = roll_out(config, env, state, key)
+    estimates = estimate(config, env, state, steps)
 
-    # 2. Estimate the advantages, and bring them and the targets into the returns' running units.
-    raw_advantages, raw_returns = estimate(config, env, state, steps)
-    batch_advantages, batch_returns = (moments.measure(x, steps.valid) for x in (raw_advantages, raw_returns))
-    updated = moments.fold(state.return_stats, batch_returns, config.value_decay)
-    state = state._replace(
-        return_stats=updated, critic=networks.preserve_values(state.critic, state.return_stats, updated)
+    # Rescale the critic, and bring the advantages and the targets into the returns' running units.
+    stats = moments.fold(state.return_stats, estimates.return_stats, config.value_decay)
+    critic = networks.preserve_values(state.critic, state.return_stats, stats)
+    advantages = networks.value_targets(stats.mean + estimates.advantages, stats)
+    samples = Samples.of(steps, state.observation_stats, advantages, networks.value_targets(estimates.returns, stats))
+
+    # Take one gradient step, and then move the observation normaliser.
+    clock = budget.clock(config, env, iteration)
+    rate = optimizers.rate(config.learning_rate, config.anneal_learning_rate, clock.progress)
+    learner = (state.actor, critic), state.opt_states
+    ((actor, critic), opt_states), losses = optimizers.step(
+        (actor_loss, critic_loss), (config, env), rate, config.max_grad_norm, learner, samples
     )
-    advantage = networks.value_targets(updated.mean + raw_advantages, updated)[..., 0]
-    target = networks.value_targets(raw_returns, updated)
+    seen = moments.observe(state.observation_stats, steps.observation, steps.valid)
 
-    # 3. One gradient step.
-    observation = moments.normalize_observation(steps.observation, state.observation_stats)
-    losses = {}
-    losses["actor_loss"], actor_grads = jax.value_and_grad(actor_loss)(
-        state.actor, config, env, observation, actions, advantage, steps.valid
-    )
-    losses["critic_loss"], critic_grads = jax.value_and_grad(critic_loss)(
-        state.critic, config, env, observation, target, steps.valid
-    )
-    actor_grads, critic_grads, losses = devices.mean((actor_grads, critic_grads, losses))
-    learning_rate = config.learning_rate * (1 - config.anneal_learning_rate * budget.progress(config, env, iteration))
-    actor_change, actor_opt = make_optimizer(config, learning_rate).update(actor_grads, state.opt_states[0])
-    critic_change, critic_opt = make_optimizer(config, learning_rate).update(critic_grads, state.opt_states[1])
-    actor, critic = optax.apply_updates((state.actor, state.critic), (actor_change, critic_change))
-    state = state._replace(actor=actor, critic=critic, opt_states=(actor_opt, critic_opt))
-
-    # 4. Move the observation normaliser.
-    state = state._replace(observation_stats=moments.observe(state.observation_stats, steps.observation, steps.valid))
-
-    overall = {
-        "entropy": moments.mean(env.action_space.distribution(logits).entropy(), steps.valid),
-        "learning_rate": learning_rate,
-        "actor_grad_norm": optax.tree.norm(actor_grads),
-        "critic_grad_norm": optax.tree.norm(critic_grads),
-        "explained_variance": moments.explained_variance(batch_advantages, batch_returns)[0],
-    }
-    return state, episode_metrics(env, steps) | losses | overall
+    own = {"learning_rate": rate, "explained_variance": estimates.metrics(steps.valid)["explained_variance"][0]}
+    state = State(actor, critic, opt_states, seen, stats, state.envs)
+    return state, episode_metrics(env, steps) | devices.mean(losses) | own
 
 
 def policy(config: Config, env: Env, state: State) -> Policy:

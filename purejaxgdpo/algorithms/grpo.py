@@ -12,16 +12,28 @@ Every step of an episode gets its A. With ρ = π(a|s) / π_old(a|s):
 
 from collections.abc import Mapping
 from dataclasses import field
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-from purejaxgdpo.core import budget, configs, devices, minibatches, moments, networks, policies, rewards, training
+from purejaxgdpo.core import (
+    budget,
+    configs,
+    devices,
+    minibatches,
+    moments,
+    networks,
+    optimizers,
+    policies,
+    rewards,
+    training,
+)
 from purejaxgdpo.core.contract import Metrics, Policy, Train
 from purejaxgdpo.core.errors import InputError, match, match_keys
+from purejaxgdpo.core.minibatches import Samples
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Activation, Params
 from purejaxgdpo.core.settings import Count, EnvCount, NonNegative, Positive, Precision, Steps, Weights
@@ -29,17 +41,7 @@ from purejaxgdpo.envs import Env
 from purejaxgdpo.envs.rollout import episodes
 from purejaxgdpo.envs.rollout.stepping import Transition, episode_metrics
 
-__all__ = [
-    "Config",
-    "State",
-    "check",
-    "decoupled_advantages",
-    "grpo_advantages",
-    "init",
-    "make_train",
-    "policy",
-    "update",
-]
+__all__ = ["Config", "State", "decoupled_advantages", "grpo_advantages", "init", "make_train", "policy", "update"]
 
 PRESETS = "grpo"  # Whose tuned settings the command line starts from. A copy of this file keeps them.
 
@@ -73,37 +75,19 @@ class Config:
     kl_reference: Literal["collecting", "frozen"] = "collecting"  # π_ref: the batch's policy, or the run's first.
     conditions: Mapping[str, str] = field(default_factory=dict)  # Term k counts only if term l reaches a threshold.
     condition_thresholds: Mapping[str, float] = field(default_factory=dict)  # By k: the least R_l. Default 1.
-    condition_floors: Mapping[str, float] = field(
-        default_factory=dict
-    )  # By k: R_k otherwise. Default: 0, or a cost's worst.
+    condition_floors: Mapping[str, float] = field(default_factory=dict)  # By k: R_k otherwise. 0, or a cost's worst.
 
 
 class State(NamedTuple):
     actor: Params
-    opt_state: optax.OptState
+    opt_state: Any
     observation_stats: Moments | None
     reference: tuple[Params, Moments | None] | None  # A frozen π_ref, with its own normaliser.
 
 
-class Samples(NamedTuple):
-    observation: Array  # Normalised.
-    action: Array
-    logits: Array  # Of the collecting policy.
-    log_prob: Array
-    reference_logits: Array | None
-    advantage: Array
-    weight: Array  # 0 after an episode's end; the mean over the batch is 1.
-
-
 def make_actor(config: Config, env: Env) -> Any:
-    return networks.Actor(
-        env.action_space, env.actor_inputs, config.hidden_sizes, config.activation, config.initial_std
-    )
-
-
-def make_optimizer(config: Config, learning_rate: Any) -> optax.GradientTransformation:
-    clip = optax.clip_by_global_norm(config.max_grad_norm)
-    return optax.flatten(optax.chain(clip, optax.adam(learning_rate, eps=1e-5)))
+    layers = config.hidden_sizes, config.activation, config.initial_std
+    return networks.Actor(env.action_space, env.actor_inputs, *layers)
 
 
 def check(config: Config, env: Env) -> None:
@@ -120,22 +104,17 @@ def init(config: Config, env: Env, key: Array) -> State:
     actor = make_actor(config, env).init(key, jnp.zeros(env.observation_size))
     observation_stats = moments.empty(env.observation_size) if config.normalize_observations else None
     reference = (actor, observation_stats) if config.kl_reference == "frozen" else None
-    return State(actor, make_optimizer(config, 0.0).init(actor), observation_stats, reference)
+    return State(actor, optimizers.start(actor)[0], observation_stats, reference)
 
 
-def rollout(config: Config, env: Env, state: State, key: Array) -> tuple[Array, Array, Transition]:
-    """Whole episodes, one per column: the policy's logits, its actions and their transitions, all [T, N, ...]."""
-    noise_key, env_key = jax.random.split(key)
-    space, actor = env.action_space, make_actor(config, env)
+def roll_out(config: Config, env: Env, state: State, key: Array) -> Transition:
+    """Whole episodes, one in each column."""
 
-    def act(observation: Array, noise: Array) -> tuple[Array, tuple[Array, Array]]:
-        logits = actor.apply(state.actor, moments.normalize_observation(observation, state.observation_stats))
-        action = space.sample(logits, noise)
-        return space.to_env(action, config.squash_actions), (logits, action)
+    def decide(observation: Array) -> Array:
+        seen = moments.normalize_observation(observation, state.observation_stats)
+        return make_actor(config, env).apply(state.actor, seen)
 
-    noise = space.noise(noise_key, env.max_steps, config.num_envs // devices.count())
-    (logits, actions), steps = episodes.collect(env, act, noise, env_key, same_start=config.rollout_group_size)
-    return logits, actions, steps
+    return episodes.roll_out(env, decide, config.num_envs, config.squash_actions, key, config.rollout_group_size)
 
 
 def conditioned(config: Config, env: Env, term_returns: Array) -> Array:
@@ -205,73 +184,38 @@ def actor_loss(actor: Params, config: Config, env: Env, samples: Samples) -> tup
     distribution = env.action_space.distribution
     now = distribution(make_actor(config, env).apply(actor, samples.observation))
     ratio = jnp.exp(now.log_prob(samples.action) - samples.log_prob)
-    surrogate = jnp.minimum(
-        ratio * samples.advantage, jnp.clip(ratio, 1 - config.clip_range, 1 + config.clip_range) * samples.advantage
-    )
+    clipped = jnp.clip(ratio, 1 - config.clip_range, 1 + config.clip_range)
+    surrogate = jnp.minimum(ratio * samples.advantages, clipped * samples.advantages)
     kl = now.kl_divergence(distribution(samples.logits))
     reference_kl = kl if samples.reference_logits is None else now.kl_divergence(distribution(samples.reference_logits))
-    per_step = {
-        "actor_loss": -surrogate + config.kl_coef * reference_kl - config.entropy_coef * now.entropy(),
-        "kl": kl,
-        "reference_kl": reference_kl,
-        "clip_fraction": (ratio - 1) * jnp.sign(samples.advantage) > config.clip_range,
-    }
-    metrics = {name: jnp.mean(samples.weight * values) for name, values in per_step.items()}
-    return metrics["actor_loss"], metrics
-
-
-def gradient_step(
-    config: Config, env: Env, learner: Any, samples: Samples, learning_rate: Array
-) -> tuple[Any, Metrics]:
-    actor, opt_state = learner
-    grads, metrics = jax.grad(actor_loss, has_aux=True)(actor, config, env, samples)
-    grads = devices.mean(grads)
-    change, opt_state = make_optimizer(config, learning_rate).update(grads, opt_state)
-    return (optax.apply_updates(actor, change), opt_state), metrics | {"actor_grad_norm": optax.tree.norm(grads)}
+    loss = jnp.mean(samples.valid * (-surrogate + config.kl_coef * reference_kl - config.entropy_coef * now.entropy()))
+    is_clipped = (ratio - 1) * jnp.sign(samples.advantages) > config.clip_range
+    per_step = {"kl": kl, "reference_kl": reference_kl, "clip_fraction": is_clipped}
+    return loss, {name: jnp.mean(samples.valid * values) for name, values in per_step.items()}
 
 
 def update(config: Config, env: Env, state: State, key: Array, iteration: Array) -> tuple[State, Metrics]:
     rollout_key, shuffle_key = jax.random.split(key)
-
-    # 1. Play the rollout groups.
-    logits, actions, steps = rollout(config, env, state, rollout_key)
-
-    # 2. Compare each episode with the others of its group.
+    steps = roll_out(config, env, state, rollout_key)
     advantages = episode_advantages(config, env, steps)
 
-    # 3. Improve the policy.
-    collecting = env.action_space.distribution(logits)
-    samples = Samples(
-        observation=moments.normalize_observation(steps.observation, state.observation_stats),
-        action=actions,
-        logits=logits,
-        log_prob=collecting.log_prob(actions),
-        reference_logits=policies.reference_logits(make_actor(config, env), state.reference, steps.observation),
-        advantage=jnp.broadcast_to(advantages, steps.valid.shape),
-        weight=moments.divide(steps.valid, devices.mean(steps.valid.mean())),
+    # Improve the policy. Steps after an episode's end have no weight, and the mean weight is 1.
+    reference = policies.reference_logits(make_actor(config, env), state.reference, steps.observation)
+    samples = Samples.of(
+        steps, state.observation_stats, jnp.broadcast_to(advantages, steps.valid.shape), None, reference
     )
-    learning_rate = config.learning_rate * (1 - config.anneal_learning_rate * budget.progress(config, env, iteration))
-    (actor, opt_state), losses = minibatches.train(
-        lambda learner, minibatch: gradient_step(config, env, learner, minibatch, learning_rate),
-        (state.actor, state.opt_state),
-        samples,
-        shuffle_key,
-        epochs=config.epochs,
-        minibatches=config.minibatches,
-    )
-    state = state._replace(actor=actor, opt_state=opt_state)
-
-    # 4. Only now move the observation normaliser, so that the ratios above started at 1.
-    state = state._replace(observation_stats=moments.observe(state.observation_stats, steps.observation, steps.valid))
+    samples = samples._replace(valid=moments.divide(steps.valid, devices.mean(steps.valid.mean())))
+    clock = budget.clock(config, env, iteration)
+    rate = optimizers.rate(config.learning_rate, config.anneal_learning_rate, clock.progress)
+    step = partial(optimizers.step, (actor_loss,), (config, env), rate, config.max_grad_norm)
+    learner, passes = ((state.actor,), (state.opt_state,)), (config.epochs, config.minibatches)
+    ((actor,), (opt_state,)), losses = minibatches.train(step, learner, samples, shuffle_key, *passes)
+    seen = moments.observe(state.observation_stats, steps.observation, steps.valid)  # Last, so that ρ started at 1.
 
     tied = jnp.ptp(advantages.reshape(-1, config.rollout_group_size), axis=1) == 0
-    overall = {
-        "entropy": moments.mean(collecting.entropy(), steps.valid),
-        "learning_rate": learning_rate,
-        "advantage_abs": moments.mean(jnp.abs(advantages), steps.valid[0]),
-        "tied_groups": devices.mean(tied.mean()),
-    }
-    return state, episode_metrics(env, steps) | losses | overall
+    own = {"advantage_abs": moments.mean(jnp.abs(advantages), steps.valid[0]), "tied_groups": devices.mean(tied.mean())}
+    metrics = episode_metrics(env, steps) | losses | own | {"learning_rate": rate}
+    return State(actor, opt_state, seen, state.reference), metrics
 
 
 def policy(config: Config, env: Env, state: State) -> Policy:

@@ -15,11 +15,21 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-from purejaxgdpo.core import budget, configs, devices, moments, networks, policies, rewards, training
+from purejaxgdpo.core import (
+    budget,
+    configs,
+    devices,
+    moments,
+    networks,
+    optimizers,
+    policies,
+    rewards,
+    training,
+)
 from purejaxgdpo.core.contract import Metrics, Policy, Train
+from purejaxgdpo.core.minibatches import Samples
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Activation, Params
 from purejaxgdpo.core.returns import discounted_sums
@@ -59,24 +69,18 @@ class Config:
 class State(NamedTuple):
     actor: Params
     critic: Params | None
-    opt_states: tuple[optax.OptState, optax.OptState]
+    opt_states: tuple[Any, ...]
     observation_stats: Moments | None
     return_stats: Moments
 
 
 def make_actor(config: Config, env: Env) -> Any:
-    return networks.Actor(
-        env.action_space, env.actor_inputs, config.hidden_sizes, config.activation, config.initial_std
-    )
+    layers = config.hidden_sizes, config.activation, config.initial_std
+    return networks.Actor(env.action_space, env.actor_inputs, *layers)
 
 
 def make_critic(config: Config, env: Env) -> Any:
     return networks.Critic(1, config.hidden_sizes, config.activation)
-
-
-def make_optimizer(config: Config, learning_rate: Any) -> optax.GradientTransformation:
-    clip = optax.clip_by_global_norm(config.max_grad_norm)
-    return optax.flatten(optax.chain(clip, optax.adam(learning_rate, eps=1e-5)))
 
 
 def init(config: Config, env: Env, key: Array) -> State:
@@ -88,25 +92,20 @@ def init(config: Config, env: Env, key: Array) -> State:
     return State(
         actor=actor,
         critic=critic,
-        opt_states=(make_optimizer(config, 0.0).init(actor), critic and make_optimizer(config, 0.0).init(critic)),
+        opt_states=optimizers.start(actor, critic) if critic else optimizers.start(actor),
         observation_stats=moments.empty(env.observation_size) if config.normalize_observations else None,
         return_stats=moments.empty(),
     )
 
 
-def rollout(config: Config, env: Env, state: State, key: Array) -> tuple[Array, Array, Transition]:
-    """Whole episodes, one per column: the policy's logits, its actions and their transitions, all [T, N, ...]."""
-    noise_key, env_key = jax.random.split(key)
-    space, actor = env.action_space, make_actor(config, env)
+def roll_out(config: Config, env: Env, state: State, key: Array) -> Transition:
+    """Whole episodes, one in each column."""
 
-    def act(observation: Array, noise: Array) -> tuple[Array, tuple[Array, Array]]:
-        logits = actor.apply(state.actor, moments.normalize_observation(observation, state.observation_stats))
-        action = space.sample(logits, noise)
-        return space.to_env(action, config.squash_actions), (logits, action)
+    def decide(observation: Array) -> Array:
+        seen = moments.normalize_observation(observation, state.observation_stats)
+        return make_actor(config, env).apply(state.actor, seen)
 
-    noise = space.noise(noise_key, env.max_steps, config.num_envs // devices.count())
-    (logits, actions), steps = episodes.collect(env, act, noise, env_key)
-    return logits, actions, steps
+    return episodes.roll_out(env, decide, config.num_envs, config.squash_actions, key)
 
 
 def rewards_to_go(config: Config, env: Env, steps: Transition) -> Array:
@@ -129,64 +128,42 @@ def score_weights(config: Config, env: Env, state: State, observation: Array, to
     return to_go * config.gamma ** jnp.arange(env.max_steps)[:, None] if config.exact_discounting else to_go
 
 
-def actor_loss(
-    actor: Params, config: Config, env: Env, observation: Array, action: Array, weight: Array, valid: Array
-) -> Array:
+def actor_loss(actor: Params, config: Config, env: Env, samples: Samples) -> tuple[Array, Metrics]:
     """Summed over each episode and averaged over the episodes, so its gradient is minus the estimate itself."""
-    now = env.action_space.distribution(make_actor(config, env).apply(actor, observation))
-    return -jnp.sum(valid * (weight * now.log_prob(action) + config.entropy_coef * now.entropy()), axis=0).mean()
+    now = env.action_space.distribution(make_actor(config, env).apply(actor, samples.observation))
+    gain = samples.advantages * now.log_prob(samples.action) + config.entropy_coef * now.entropy()
+    return -jnp.sum(samples.valid * gain, axis=0).mean(), {}
 
 
-def critic_loss(critic: Params, config: Config, env: Env, observation: Array, target: Array, valid: Array) -> Array:
-    return 0.5 * jnp.mean(valid * (baseline(critic, config, env, observation) - target) ** 2)
-
-
-def fit_baseline(
-    config: Config, env: Env, state: State, observation: Array, to_go: Array, valid: Array, learning_rate: Array
-) -> tuple[State, Metrics]:
-    """One gradient step towards this batch's returns, normalised as in ppo.py."""
-    if state.critic is None:
-        return state, {}
-    updated = moments.fold(state.return_stats, moments.measure(to_go, valid), config.value_decay)
-    critic, target = (
-        networks.preserve_values(state.critic, state.return_stats, updated),
-        networks.value_targets(to_go, updated),
-    )
-    loss, grads = devices.mean(jax.value_and_grad(critic_loss)(critic, config, env, observation, target, valid))
-    change, critic_opt = make_optimizer(config, learning_rate).update(grads, state.opt_states[1])
-    state = state._replace(critic=optax.apply_updates(critic, change), return_stats=updated)
-    return state._replace(opt_states=(state.opt_states[0], critic_opt)), {"critic_loss": loss}
+def critic_loss(critic: Params, config: Config, env: Env, samples: Samples) -> tuple[Array, Metrics]:
+    errors = baseline(critic, config, env, samples.observation) - samples.targets
+    return 0.5 * jnp.mean(samples.valid * errors**2), {}
 
 
 def update(config: Config, env: Env, state: State, key: Array, iteration: Array) -> tuple[State, Metrics]:
-    # 1. Play whole episodes.
-    logits, actions, steps = rollout(config, env, state, key)
-    observation = moments.normalize_observation(steps.observation, state.observation_stats)
-
-    # 2. Weigh each step's score.
+    steps = roll_out(config, env, state, key)
     to_go = rewards_to_go(config, env, steps)
-    weight = score_weights(config, env, state, observation, to_go)
+    observation = moments.normalize_observation(steps.observation, state.observation_stats)
+    weights = score_weights(config, env, state, observation, to_go)
 
-    # 3. One gradient step for the policy, and one for the baseline.
-    learning_rate = config.learning_rate * (1 - config.anneal_learning_rate * budget.progress(config, env, iteration))
-    loss, grads = devices.mean(
-        jax.value_and_grad(actor_loss)(state.actor, config, env, observation, actions, weight, steps.valid)
+    # A baseline learns this batch's returns, normalised as in ppo.py.
+    stats, params = state.return_stats, [state.actor]
+    if state.critic is not None:
+        stats = moments.fold(stats, moments.measure(to_go, steps.valid), config.value_decay)
+        params.append(networks.preserve_values(state.critic, state.return_stats, stats))
+    samples = Samples.of(steps, state.observation_stats, weights, networks.value_targets(to_go, stats))
+
+    # Take one gradient step, and then move the observation normaliser.
+    clock = budget.clock(config, env, iteration)
+    rate = optimizers.rate(config.learning_rate, config.anneal_learning_rate, clock.progress)
+    ((actor, *critic), opt_states), losses = optimizers.step(
+        (actor_loss, critic_loss), (config, env), rate, config.max_grad_norm, (tuple(params), state.opt_states), samples
     )
-    change, actor_opt = make_optimizer(config, learning_rate).update(grads, state.opt_states[0])
-    state = state._replace(actor=optax.apply_updates(state.actor, change), opt_states=(actor_opt, state.opt_states[1]))
-    state, baseline_metrics = fit_baseline(config, env, state, observation, to_go, steps.valid, learning_rate)
+    seen = moments.observe(state.observation_stats, steps.observation, steps.valid)
 
-    # 4. Move the observation normaliser.
-    state = state._replace(observation_stats=moments.observe(state.observation_stats, steps.observation, steps.valid))
-
-    overall = {
-        "actor_loss": loss,
-        "entropy": moments.mean(env.action_space.distribution(logits).entropy(), steps.valid),
-        "learning_rate": learning_rate,
-        "actor_grad_norm": optax.tree.norm(grads),
-        "score_weight_std": moments.measure(weight, steps.valid).std,
-    }
-    return state, episode_metrics(env, steps) | baseline_metrics | overall
+    own = {"learning_rate": rate, "score_weight_std": moments.measure(weights, steps.valid).std}
+    state = State(actor, critic[0] if critic else None, opt_states, seen, stats)
+    return state, episode_metrics(env, steps) | devices.mean(losses) | own
 
 
 def policy(config: Config, env: Env, state: State) -> Policy:

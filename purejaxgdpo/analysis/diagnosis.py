@@ -39,7 +39,7 @@ class Finding(NamedTuple):
 
 def _by_group(run: pd.DataFrame, method: Method, metric: str) -> pd.DataFrame:
     """The groups that the user weighs. `auto` and a front have none, and a limit's head holds no terms."""
-    by_hand = method.config.get("weighting") != "auto" and not method.program.get("objectives")
+    by_hand = method.config.get("weighting") != "auto" and not method.program["objectives"]
     groups = method.program["value_heads"] if by_hand else {}
     columns = {f"groups/{group}/{metric}": group for group, terms in groups.items() if terms}
     return run[[name for name in columns if name in run]].rename(columns=columns)
@@ -234,7 +234,7 @@ def _shown_by_half(method: Method, symptom: Symptom, hits: list[tuple[str, int]]
 
 def _findings(method: Method) -> Iterator[Finding]:
     yield from _non_finite(method)
-    diverged, is_front = _diverged(method), bool(method.program.get("objectives"))
+    diverged, is_front = _diverged(method), bool(method.program["objectives"])
     if len(diverged) == len(method.runs):
         return  # Any other symptom would only be a consequence.
     yield from _missed_limits(method)

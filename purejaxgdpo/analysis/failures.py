@@ -19,10 +19,10 @@ _FEWEST_STRETCHES = 4
 
 def falls(entry: Entry, method: Method) -> Iterator[str]:
     """A reward as written may pay for a fast gait that falls in the end, so there only an early fall counts."""
-    if entry.get("goal_rate") is None or not (method.program.get("robot") or len(method.objectives) > 1):
+    if entry["goal_rate"] is None or not (method.program["robot"] or len(method.objectives) > 1):
         return
     share = entry["fall_rate"] - entry["goal_rate"]
-    limit = (method.program.get("environment") or {}).get("max_steps", 0)
+    limit = (method.program["environment"] or {}).get("max_steps", 0)
     if (share >= 0.6 and method.side_terms) or (share >= 0.9 and entry["episode_length"] < 0.25 * limit):
         yield "the robot"
 
@@ -48,14 +48,14 @@ def _is_unmoved(entry: Entry, term: str, method: Method) -> bool | None:
 
 def stands_still(entry: Entry, method: Method) -> Iterator[str]:
     """Each of the task's terms is judged. In a reward as written, those that sound like it, or else all bonuses."""
-    if "task" not in entry or len(method.objectives) < 2 or any(falls(entry, method)):
+    if not entry["task"]["peak"] or len(method.objectives) < 2 or any(falls(entry, method)):
         return
     terms = [term for term in entry["task"]["terms"] if method.weights[term] > 0]
     if named := terms if method.side_terms else task_terms.guess(terms):
         yield from (f"term {term}" for term in named if _is_unmoved(entry, term, method))
         return
     bonuses = {term: _is_unmoved(entry, term, method) for term in terms if entry["task"]["peak"][term] > 0}
-    if method.program.get("robot") and set(bonuses.values()) - {None} == {True}:
+    if method.program["robot"] and set(bonuses.values()) - {None} == {True}:
         yield "the robot"
 
 

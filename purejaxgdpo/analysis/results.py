@@ -3,7 +3,6 @@
 import contextlib
 import io
 import itertools
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -63,7 +62,7 @@ class Method:
 
     @property
     def task_terms(self) -> list[str]:
-        return list(self.program.get("task", self.objectives))
+        return list(self.program["task"])
 
     @property
     def side_terms(self) -> list[str]:
@@ -71,7 +70,7 @@ class Method:
 
     @property
     def has_automatic_sides(self) -> bool:
-        return bool(self.side_terms) and self.config.get("weighting") == "auto" and "side_pull" in self.config
+        return bool(self.side_terms) and self.config.get("weighting") == "auto"
 
     @property
     def weights(self) -> dict[str, float]:
@@ -83,12 +82,12 @@ class Method:
 
     @property
     def task_returns(self) -> pd.Series:
-        """Each sound run's, from the final evaluation. Empty if that named no task."""
-        return pd.Series({x["id"]: x["task"]["return"] for x in self.entries if "task" in x}, dtype=float).dropna()
+        """Each sound run's, from the final evaluation."""
+        return pd.Series({x["id"]: x["task"]["return"] for x in self.entries}, dtype=float).dropna()
 
     @property
     def leads_with_task(self) -> bool:
-        return any(x["task"]["return"] != x["return"] for x in self.entries if "task" in x)
+        return any(x["task"]["return"] != x["return"] for x in self.entries)
 
     def task_curve(self, table: pd.DataFrame) -> pd.Series:
         """The task's weighted terms, summed, from a table that has the columns `returns`."""
@@ -98,12 +97,12 @@ class Method:
     @property
     def objectives(self) -> dict[str, float]:
         """The terms and their weights, without a remainder that only makes the sum come out."""
-        return {term: x for term, x in self.program["terms"].items() if term != self.program.get("remainder")}
+        return {term: x for term, x in self.program["terms"].items() if term != self.program["remainder"]}
 
     def title(self, name: str) -> str:
         """A column of `curves` in words, with its unit."""
         kind, _, rest = name.partition("/")
-        if kind == "metrics" and (unit := self.program.get("metrics", {}).get(rest)):
+        if kind == "metrics" and (unit := self.program["metrics"].get(rest)):
             return f"{rest} ({unit})"
         if kind == "metrics" and rest in self.program["terms"]:
             return f"{rest} (metric)"
@@ -148,7 +147,7 @@ def final_runs(folder: Folder, greedy: bool, checkpoint: str | float) -> list[di
 
         return trained.evaluate(folder, greedy=greedy, checkpoint=checkpoint)
     with readable(folder.summary, _rewrite_hint(folder)):
-        return json.loads(folder.summary.read_text("utf-8-sig"))["runs"] if folder.summary.exists() else None
+        return folder.read_summary()["runs"] if folder.summary.exists() else None
 
 
 def _rewrite_hint(folder: Folder) -> str:
@@ -165,13 +164,13 @@ def _methods(
         raise InputError(f"Some runs of {folder.path} have no policy yet, so they can't be played. Wait, or resume it.")
     with readable(folder.summary, _rewrite_hint(folder)):
         results = _final_results(summary, record, settings.eval_episodes)
-        limited = [run.get("targets", {}) for run in summary or ()]
+        limited = [run["targets"] for run in summary or ()]
     for grid, members in itertools.groupby(record["runs"], key=lambda run: run["grid"]):
         runs = list(members)
         ids, program = [run["id"] for run in runs], record["programs"][runs[0]["program"]]
         own = curves[curves.index.get_level_values("run").isin(ids)]
         sums = ["return", *(f"rewards/{term}" for term in program["terms"])]
-        others = ["episode_length", "fall_rate", *(f"metrics/{name}" for name in program.get("metrics", ()))]
+        others = ["episode_length", "fall_rate", *(f"metrics/{name}" for name in program["metrics"])]
         others += [f"per_step/{term}" for term in program["terms"]]
         if finished := len(results) > 0:
             last = results.loc[ids].query("not diverged")

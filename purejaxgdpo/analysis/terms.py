@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from purejaxgdpo.core import debugging, returns
+from purejaxgdpo.core import jax_helpers, returns
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import Box, Env
-from purejaxgdpo.envs.rollout import batch, stepping
+from purejaxgdpo.envs.rollout import batch
 from purejaxgdpo.rules import gradients
 from purejaxgdpo.runner.evaluation.trained import TrainedPolicy
 
@@ -59,7 +59,7 @@ class Measurements(NamedTuple):
         return "\n".join(line.rstrip() for line in "\n".join(lines).splitlines())
 
 
-@debugging.nans_allowed
+@jax_helpers.nans_allowed
 def measure(env: Env, steps: int, policy: TrainedPolicy | None = None) -> Measurements:
     transitions, scores = _roll_out(env, steps // _ENVS, policy)
     valid = transitions.valid
@@ -113,7 +113,7 @@ def _roll_out(env: Env, length: int, policy: TrainedPolicy | None) -> Any:
         action_key, env_key = jax.random.split(key)
         memory, action, scores = jax.vmap(act)(carry[1], carry[0].observation, jax.random.split(action_key, _ENVS))
         envs, transition = batch.step(env, carry[0], action, env_key)
-        return (envs, stepping.where(transition.done, fresh_memory, memory)), (transition, scores)
+        return (envs, jax_helpers.where(transition.done, fresh_memory, memory)), (transition, scores)
 
     fresh_memory = jax.vmap(lambda _: policy.memory if policy else ())(np.arange(_ENVS))
 

@@ -52,7 +52,7 @@ def final_rows(runs: Iterable[Mapping[str, Any]], actions: str) -> list[dict[str
     return [
         {"run": run["id"], "seed": run["seed"], "actions": actions, "status": run["status"]}
         | {"env_steps": run["env_steps"], **figures(run), "invalid_episodes": run["invalid_episodes"]}
-        | {f"met/{name}": target["met"] for name, target in run.get("targets", {}).items()}
+        | {f"met/{name}": target["met"] for name, target in run["targets"].items()}
         for run in runs
     ]
 

@@ -94,14 +94,7 @@ def _local(value: Any) -> Any:
     return Path(os.path.expanduser(value))  # noqa: PTH111 - It never raises.
 
 
-def _report_unraisable(event: Any) -> None:
-    """After a checkpoint fails, TensorStore's other writes end in a closed loop. The failure itself is reported."""
-    if str(event.exc_value) != "Event loop is closed":
-        sys.__unraisablehook__(event)
-
-
 def main() -> None:
-    sys.unraisablehook = _report_unraisable
     gc.set_threshold(100_000)  # Imports and tracing make millions of objects that stay; don't keep searching them.
     code = run(sys.argv[1:])
     gc.freeze()  # Nor on the way out.

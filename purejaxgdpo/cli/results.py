@@ -16,7 +16,7 @@ from purejaxgdpo.cli import flags, paths, tables
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import Count, coerce, field_types
 from purejaxgdpo.runner.experiment import Seed, Settings
-from purejaxgdpo.runner.storage.folder import Folder
+from purejaxgdpo.runner.storage.folder import FORMAT, Folder, write_json
 
 _MOST_FINDINGS = 8
 
@@ -116,14 +116,14 @@ class Export:
 
 def show_training(summary: dict[str, Any], folder: Folder) -> None:
     from purejaxgdpo.analysis import curves, diagnosis, results
-    from purejaxgdpo.runner.logging import outputs
 
     methods, plot = results.load([folder.path]), folder.path / "curves.png"
     findings = diagnosis.diagnose(methods)
-    if any("task" in run for run in summary["runs"]):  # A summary that an earlier release finished stays as it is.
-        outputs.add_to_summary(folder, {"diagnosis": [finding._asdict() for finding in findings]})
+    diagnosed = summary | {"diagnosis": [finding._asdict() for finding in findings]}
+    if summary["format"] == FORMAT and diagnosed != summary:  # What an earlier release finished stays as it is.
+        write_json(folder.summary, diagnosed)
 
-    is_front = any(program.get("objectives") for program in folder.read_record()["programs"])
+    is_front = any(program["objectives"] for program in folder.read_record()["programs"])
     print("With equal shares of the objectives:\n" * is_front + tables.results(summary["runs"], folder.units()))
     print(
         f"{summary['steps_per_second']:,} steps/s: {summary['train_seconds']:.0f} s of training, "

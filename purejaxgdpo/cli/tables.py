@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from purejaxgdpo.runner.storage.folder import bounds_text, gaps_text, task_return
+from purejaxgdpo.runner.storage.folder import bounds_text, gaps_text
 
 Result = Mapping[str, Any]  # A run's entry in summary.json.
 _MOST_ROWS, _MOST_POINTS, _WIDTH = 32, 16, 120
@@ -22,31 +22,31 @@ def results(runs: Sequence[Result], units: Mapping[str, str]) -> str:
     if len(runs) > len(rows) or len(runs) > 1:
         rows |= {label or "mean": members for label, members in settings.items()}
 
-    leads_with_task = any(task_return(run) != run["return"] for run in runs)
+    leads_with_task = any(run["task"]["return"] != run["return"] for run in runs)
 
     def per_episode(run: Result) -> list[tuple[str, Any]]:
-        ends = [("length", run["episode_length"]), ("falls or goals", run.get("fall_rate"))]
+        ends = [("length", run["episode_length"]), ("falls or goals", run["fall_rate"])]
         terms = [*_task_first(run, run["rewards"])]
         if not leads_with_task:
             return [("return", run["return"]), *terms, *ends]
         own = len(run["task"]["terms"])
-        return [("task", task_return(run)), *terms[:own], *ends, *terms[own:], ("native return", run["return"])]
+        return [("task", run["task"]["return"]), *terms[:own], *ends, *terms[own:], ("native return", run["return"])]
 
     def per_step(run: Result) -> list[tuple[str, Any]]:
-        metrics = run.get("metrics", {}).items()
+        metrics = run["metrics"].items()
         labelled = [(f"{name} ({units[name]})" if name in units else name, x) for name, x in metrics]
-        return [*labelled, *_task_first(run, run.get("rewards_per_step", {}))]
+        return [*labelled, *_task_first(run, run["rewards_per_step"])]
 
     tables = [_table(rows, per_episode, [_notes(members) for members in rows.values()])]
     if any(map(per_step, runs)):
         tables += ["Per step:", _table(rows, per_step, [""] * len(rows))]
-    if any(run.get("targets") for run in runs):
+    if any(run["targets"] for run in runs):
         tables += ["Limits:", _limits(rows)]
     return "\n".join(tables)
 
 
 def _task_first(run: Result, by_term: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    task = run.get("task", {}).get("terms", ())
+    task = run["task"]["terms"]
     return sorted(by_term.items(), key=lambda item: item[0] not in task)
 
 
@@ -148,6 +148,6 @@ def _notes(members: Sequence[Result]) -> str:
         steps = sorted({run["env_steps"] for run in members})
         notes.append(f"from {steps[0]:,}" + f" to {steps[-1]:,}" * (len(steps) > 1) + " steps")
     if invalid := sum(run["invalid_episodes"] for run in members):
-        among = f" of {invalid + sum(run['episodes'] for run in members)}" if "episodes" in members[0] else ""
+        among = f" of {invalid + sum(run['episodes'] for run in members)}" if members[0].get("episodes") else ""
         notes.append(f"{invalid}{among} episodes went NaN and are left out")
     return ", ".join(notes)

@@ -1,6 +1,6 @@
 """How a run's steps divide into updates."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,10 +10,23 @@ from purejaxgdpo.core.contract import shared_fields
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import StepLimit, coerce
 
-__all__ = ["num_updates", "pace", "planned_progress", "progress", "steps_per_update", "warmup_updates"]
+__all__ = ["Clock", "clock"]
 
 MAX_UPDATES = 2**31 - 1
 MAX_BATCH = 2**30
+
+
+class Clock(NamedTuple):
+    """Where an update stands in its run."""
+
+    progress: Array  # The share of the learning updates before this one: 0 at the first, and negative in the warm-up.
+    planned: Array  # The same, but it stays at 1 after `planned_steps`, so that extending a run undoes no ramp.
+    pace: float  # How far `planned` moves in an update.
+
+    @property
+    def warming_up(self) -> Array:
+        """The warm-up takes the same steps, but its batches count alike and no gradient step is taken."""
+        return self.progress < 0
 
 
 def steps_per_update(config: Any, env: Any) -> int:
@@ -37,22 +50,18 @@ def warmup_updates(config: Any, env: Any) -> int:
     return -(-steps // steps_per_update(config, env))
 
 
-def progress(config: Any, env: Any, iteration: ArrayLike) -> Array:
-    """The share of the learning updates that came before this one: 0 at the first, and negative in the warm-up."""
+def clock(config: Any, env: Any, iteration: ArrayLike) -> Clock:
     warmup = warmup_updates(config, env)
-    return jnp.asarray((jnp.asarray(iteration) - warmup) / (num_updates(config, env) - warmup), jnp.float32)
+    learned, planned = jnp.asarray(iteration) - warmup, max(1, _planned_updates(config, env) - warmup)
+    progress = jnp.asarray(learned / (num_updates(config, env) - warmup), jnp.float32)
+    return Clock(progress, jnp.minimum(jnp.asarray(learned / planned, jnp.float32), 1.0), 1 / planned)
 
 
-def planned_progress(config: Any, env: Any, iteration: ArrayLike, reaching_one: bool = False) -> Array:
-    """As `progress`, but it stays at 1 after `planned_steps`, so that extending a run undoes no ramp or schedule."""
+def schedule_share(config: Any, env: Any, iteration: ArrayLike) -> Array:
+    """From 0 at the first learning update to 1 at the last planned one."""
     warmup = warmup_updates(config, env)
-    length = max(1, _planned_updates(config, env) - warmup - reaching_one)
-    return jnp.minimum(jnp.asarray((jnp.asarray(iteration) - warmup) / length, jnp.float32), 1.0)
-
-
-def pace(config: Any, env: Any) -> float:
-    """How far `planned_progress` moves in an update."""
-    return 1 / max(1, _planned_updates(config, env) - warmup_updates(config, env))
+    length = max(1, _planned_updates(config, env) - warmup - 1)
+    return jnp.clip(jnp.asarray((jnp.asarray(iteration) - warmup) / length, jnp.float32), 0.0, 1.0)
 
 
 def check(config: Any, env: Any) -> None:

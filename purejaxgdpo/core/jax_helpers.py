@@ -1,11 +1,31 @@
-"""Things that JAX lacks a short way to say."""
+"""Things that JAX lacks a short way to say, or says differently from one version to the next."""
 
-from collections.abc import Mapping
+import contextlib
+import functools
+import io
+import types
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# XLA's older CPU code generator takes half the time and memory, for slightly slower code. JAX 0.11 has dropped it.
+QUICKER_CODE_GENERATOR = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+
+def where(condition: Array, if_true: Any, if_false: Any) -> Any:
+    """Choose between two pytrees along their leading axes."""
+
+    def choose(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, jnp.ndim(a))), a, b)
+
+    return jax.tree.map(choose, if_true, if_false)
 
 
 def is_key(x: Any) -> bool:
@@ -29,3 +49,56 @@ def compile_in_background(lowered: Any, options: Mapping[str, Any]) -> Future:
     compiled = pool.submit(lowered.compile, options)
     pool.shutdown(wait=False)
     return compiled
+
+
+def nans_allowed(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For code whose NaNs are by design, such as "no episode has ended". An environment's own are counted instead."""
+
+    @functools.wraps(function)
+    def allowed(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        with jax.debug_nans(False), jax.debug_infs(False):
+            return function(*arguments, **named)
+
+    return allowed
+
+
+def allow_old_clip(module: Any) -> None:
+    """Let one module of a library call `jp.clip` by the keywords that JAX has removed. No other module sees this."""
+
+    def clip(x: Any, a_min: Any = None, a_max: Any = None, **named: Any) -> jax.Array:
+        return jnp.clip(x, **{"min": a_min, "max": a_max} | named)
+
+    module.jp = types.SimpleNamespace(**vars(jnp) | {"clip": clip})
+
+
+@functools.cache
+def keep_mjx_on_this_host() -> None:
+    """Unless it is told a device, MJX puts models on the first of all hosts', which the others can't reach."""
+    with contextlib.redirect_stdout(io.StringIO()):  # It prints a line about each optional backend that it lacks.
+        from mujoco.mjx._src import io as loading
+    resolve = loading._resolve_impl_and_device
+
+    def resolve_locally(impl: Any, device: Any = None) -> tuple[Any, Any]:
+        impl, found = resolve(impl, device)
+        return impl, device or jax.local_devices(backend=found.platform)[0]
+
+    loading._resolve_impl_and_device = resolve_locally
+
+
+def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many are carried."""
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    constants, carried, _ = params["ft_in"].unpack()
+    return len(constants), len(carried)
+
+
+@contextlib.contextmanager
+def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Stand in for one attribute of a library that offers no hook."""
+    original = vars(owner)[name]
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)

@@ -8,8 +8,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
-
-from purejaxgdpo.core import products
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
 
 Activation = Literal["tanh", "relu", "elu", "swish"]
 CHANNELS = 16
@@ -47,11 +47,11 @@ def orthogonal(gain: float) -> Callable[..., Array]:
 
 
 def dense(size: int, kernel_init: Callable[..., Array], name: str) -> nn.Dense:
-    def product(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    def dot(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
         is_large = math.prod(x.shape[:-1]) >= 256  # A small batch gains nothing.
-        return products.product(x, kernel) if is_large else x @ kernel
+        return product(x, kernel) if is_large else x @ kernel
 
-    return nn.Dense(size, kernel_init=kernel_init, dot_general=product, name=name)
+    return nn.Dense(size, kernel_init=kernel_init, dot_general=dot, name=name)
 
 
 def hidden(x: Array, sizes: Sequence[int], activation: Activation) -> Array:
@@ -97,3 +97,33 @@ def recall(x: Array, memory: Array, steps: int) -> Array:
     sequences, stored = (part.reshape(-1, steps, part.shape[-1]) for part in (x, memory))
     scan = nn.scan(replay, variable_broadcast="params", split_rngs={"params": False}, in_axes=1, out_axes=1)
     return scan(cell, stored[:, 0], (sequences, stored.any(axis=-1, keepdims=True)))[1].reshape(memory.shape)
+
+
+@jax.custom_jvp
+def product(x: Array, weights: Array) -> Array:
+    """A layer's matrix product, with a quicker gradient for its weights on a CPU."""
+    return x @ weights
+
+
+def _weights_gradient(cotangent: Array, x: Array, weights: object) -> Array:
+    """The usual one. On a CPU it is much faster if the narrower factor is transposed in a step of its own."""
+    inputs, outputs = x.reshape(-1, x.shape[-1]), cotangent.reshape(-1, cotangent.shape[-1])
+
+    def on_cpu(a: Array, b: Array) -> Array:
+        return jax.lax.optimization_barrier(a.T) @ b if a.shape[1] <= b.shape[1] else on_cpu(b, a).T
+
+    return jax.lax.platform_dependent(inputs, outputs, cpu=on_cpu, default=lambda a, b: a.T @ b)
+
+
+def _matmul(x: Array, weights: Array) -> Array:
+    return jnp.matmul(x, weights, precision="highest")
+
+
+# A `custom_vjp` would rule out forward mode. So the tangent is a primitive, whose transpose is that gradient.
+_tangent = core.Primitive("weights_tangent")
+_tangent.def_impl(_matmul)
+_tangent.def_abstract_eval(lambda x, weights: x.update(shape=x.shape[:-1] + weights.shape[1:]))
+mlir.register_lowering(_tangent, mlir.lower_fun(_matmul, multiple_results=False))
+batching.primitive_batchers[_tangent] = lambda operands, axes: (jax.vmap(_matmul, axes)(*operands), 0)
+ad.defbilinear(_tangent, lambda cotangent, x, weights: _matmul(cotangent, weights.T), _weights_gradient)
+product.defjvps(lambda change, _, x, weights: change @ weights, lambda change, _, x, weights: _tangent.bind(x, change))

@@ -2,19 +2,41 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxgdpo.core import devices
+from purejaxgdpo.core import devices, policies
 
-__all__ = ["permutation", "train"]
+__all__ = ["Samples", "train"]
 
 Carry = TypeVar("Carry")
-Samples = TypeVar("Samples")
+Part = TypeVar("Part")
 Metrics = dict[str, Array]
+
+
+class Samples(NamedTuple):
+    """What a clipped loss needs of each step."""
+
+    observation: Array  # As the networks take it.
+    action: Array
+    logits: Array  # Of the collecting policy.
+    log_prob: Array
+    advantages: Array  # A column for each value head. Each is clipped alone.
+    targets: Any  # The returns, in the value heads' units.
+    valid: Array
+    memory: Any = None
+    reference_logits: Any = None  # Of a frozen policy.
+
+    @classmethod
+    def of(
+        cls, steps: Any, stats: Any, advantages: Array, targets: Any = None, reference: Any = None, shares: Any = None
+    ) -> "Samples":
+        """`stats` normalise the observations, and `shares` are a preference for each."""
+        taken = policies.inputs(steps.observation, stats, shares), steps.action, steps.logits, steps.log_prob
+        return cls(*taken, advantages, targets, steps.valid, steps.memory, reference)
 
 
 def permutation(key: Array, size: int) -> Array:
@@ -43,21 +65,21 @@ def _rows(x: Array) -> Array:
 
 
 def train(
-    step: Callable[[Carry, Samples], tuple[Carry, Metrics]],
+    step: Callable[[Carry, Part], tuple[Carry, Metrics]],
     carry: Carry,
-    samples: Samples,
+    samples: Part,
     key: Array,
-    *,
     epochs: int,
     minibatches: int,
     skip: Array | bool = False,
-    sequences: bool = False,
+    sequences: bool | None = None,
 ) -> tuple[Carry, Metrics]:
     """Run `step` on epochs × minibatches parts of `samples`, whose leaves are [T, N, ...], and average its metrics.
 
     Each epoch sees each sample once. With `skip`, nothing is run and the metrics are 0. With `sequences`, a part holds
-    all T steps of some environments, one environment after the other.
+    all T steps of some environments, one environment after the other. That is the default for samples with a memory.
     """
+    sequences = getattr(samples, "memory", None) is not None if sequences is None else sequences
     flat = jax.tree.map((lambda x: x.swapaxes(0, 1)) if sequences else _rows, samples)
     size = len(jax.tree.leaves(flat)[0])
 

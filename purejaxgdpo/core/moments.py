@@ -9,21 +9,7 @@ from jax.typing import ArrayLike
 
 from purejaxgdpo.core import devices
 
-__all__ = [
-    "Moments",
-    "divide",
-    "empty",
-    "explained_variance",
-    "extremes",
-    "fold",
-    "forget",
-    "mean",
-    "measure",
-    "normalize_observation",
-    "observe",
-    "select",
-    "standardize",
-]
+__all__ = ["Moments", "divide", "empty", "fold", "mean", "measure", "normalize_observation", "observe"]
 
 
 class Moments(NamedTuple):
@@ -39,6 +25,11 @@ class Moments(NamedTuple):
     def magnitude(self) -> Array:
         """The root mean square: a scale that stays positive for a constant."""
         return jnp.hypot(self.mean, self.std)
+
+    @property
+    def varies(self) -> Array:
+        """By more than rounding."""
+        return self.std > 1e-6 * self.magnitude
 
 
 def empty(*shape: int) -> Moments:

@@ -1,6 +1,5 @@
 """The actor and the critic: separate multilayer perceptrons, each with an optional encoder and memory before it."""
 
-from dataclasses import field
 from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
@@ -13,22 +12,7 @@ from purejaxgdpo.core.layers import Activation, Image
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.spaces import Box, Space
 
-__all__ = [
-    "Activation",
-    "Actor",
-    "Critic",
-    "Encoder",
-    "Memory",
-    "Params",
-    "Recurrence",
-    "Stem",
-    "denormalize",
-    "last_features",
-    "preserve_values",
-    "remember",
-    "stem",
-    "value_targets",
-]
+__all__ = ["Actor", "Critic", "denormalize", "preserve_values", "remember", "stem", "value_targets"]
 
 Params = dict[str, Any]
 Encoder = Literal["none", "conv"]
@@ -53,9 +37,12 @@ class Stem(NamedTuple):
         return Memory(*jnp.zeros((2, count, self.memory_size), jnp.float32)) if self.memory_size else None
 
 
+NO_STEM = Stem()
+
+
 def stem(env: Any, encoder: Encoder, memory: Recurrence, memory_size: int, lead: int = 0) -> Stem:
     """`lead` features stand before the observation."""
-    images = tuple(x._replace(start=x.start + lead) for x in env._images()) if encoder == "conv" else ()
+    images = tuple(x._replace(start=x.start + lead) for x in env.observation_images()) if encoder == "conv" else ()
     if encoder == "conv" and not images:
         raise InputError("encoder = 'conv' needs an observation with a picture in it: an array of 2 or 3 axes.")
     return Stem(images, memory_size if memory == "gru" else 0)
@@ -81,9 +68,9 @@ class Actor(nn.Module):
     hidden_sizes: tuple[int, ...]
     activation: Activation = "tanh"
     initial_std: float = 1.0
-    stem: Stem = field(default=Stem(), kw_only=True)
-    state_dependent_std: bool = field(default=False, kw_only=True)
-    std_inputs: int = field(default=0, kw_only=True)  # The log deviation is linear in this many first features.
+    stem: Stem = NO_STEM
+    state_dependent_std: bool = False
+    std_inputs: int = 0  # The log deviation is linear in this many first features.
 
     @nn.compact
     def __call__(self, observation: Array, memory: Memory | None = None, steps: int = 1) -> Array:
@@ -108,7 +95,7 @@ class Critic(nn.Module):
     heads: int
     hidden_sizes: tuple[int, ...]
     activation: Activation = "tanh"
-    stem: Stem = field(default=Stem(), kw_only=True)
+    stem: Stem = NO_STEM
 
     @nn.compact
     def __call__(self, observation: Array, memory: Memory | None = None, steps: int = 1) -> Array:

@@ -1,36 +1,54 @@
 """An actor with its normaliser and its action mapping."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from purejaxgdpo.core import moments, networks
+from purejaxgdpo.core import moments, networks, preferences
 from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Actor, Params
 
-__all__ = ["actor_policy", "reference_logits", "through"]
+__all__ = ["actor_policy", "reference_logits"]
 
 
-def actor_policy(network: Actor, params: Params, observations: Moments | None, squash: bool) -> Policy:
-    """The policy of an actor whose inputs are normalised by `observations`."""
-    return through(network, params, lambda x: moments.normalize_observation(x, observations), squash)
+class Act(NamedTuple):
+    """A `Policy.act` whose parts can be read, so that a run folder can describe it as plain data."""
+
+    network: Actor
+    params: Params
+    observation_stats: Moments | None
+    squash: bool
+    preference: Array | None
+
+    def __call__(self, memory: Any, observation: Array, key: Array | None) -> tuple[Any, Array]:
+        network, space = self.network, self.network.space
+        seen = inputs(observation, self.observation_stats, self.preference)
+        recalled = [networks.Memory(memory)] if _memory_size(network) else []
+        logits: Any = network.apply(self.params, seen, *recalled)
+        if recalled:
+            memory = networks.remember((network,), (self.params,), seen, *recalled).actor
+        noise = 0.0 if key is None else space.noise(key)
+        return memory, space.to_env(space.sample(logits, noise), self.squash)
 
 
-def through(network: Actor, params: Params, inputs: Callable[[Array], Array], squash: bool) -> Policy:
-    """The same, for an actor that takes `inputs(observation)`."""
-    size = network.stem.memory_size if isinstance(network, Actor) else 0
+def _memory_size(network: Any) -> int:
+    return network.stem.memory_size if isinstance(network, Actor) else 0
 
-    def act(memory: Any, observation: Array, key: Array | None) -> tuple[Any, Array]:
-        seen, recalled = inputs(observation), [networks.Memory(memory)] if size else []
-        logits: Any = network.apply(params, seen, *recalled)
-        memory = networks.remember((network,), (params,), seen, *recalled).actor if size else memory
-        noise = 0.0 if key is None else network.space.noise(key)
-        return memory, network.space.to_env(network.space.sample(logits, noise), squash)
 
-    return Policy(act, jnp.zeros(size, jnp.float32) if size else ())
+def inputs(observation: Array, stats: Moments | None, preference: Array | None) -> Array:
+    """What the networks take: the features of any `preference`, and then the normalised observation."""
+    seen = moments.normalize_observation(observation, stats)
+    return seen if preference is None else jnp.concatenate([preferences.features(preference), seen], axis=-1)
+
+
+def actor_policy(network: Actor, params: Params, stats: Moments | None, squash: bool, preference: Any = None) -> Policy:
+    """The policy of an actor whose observations are normalised by `stats`."""
+    size = _memory_size(network)
+    act: Any = Act(network, params, stats, squash, preference)
+    return Policy(act, np.zeros(size, np.float32) if size else ())
 
 
 def reference_logits(network: Actor, reference: tuple[Params, Moments | None] | None, observation: Array) -> Any:

@@ -1,12 +1,36 @@
 """Discounted sums along the time axis, which comes first."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-__all__ = ["discounted_sums", "gae"]
+from purejaxgdpo.core import jax_helpers, moments
+from purejaxgdpo.core.moments import Moments
+
+__all__ = ["Estimates", "discounted_sums", "estimate", "gae"]
+
+Value = Callable[[Array, Any], Array]  # From observations and their memory to a value for each head.
+
+
+class Estimates(NamedTuple):
+    """A batch's advantages and returns, [T, N, heads] and in the reward's units, with their moments in that batch."""
+
+    advantages: Array
+    returns: Array
+    advantage_stats: Moments
+    return_stats: Moments
+
+    def metrics(self, valid: Array) -> dict[str, Array]:
+        return {
+            "raw_advantage_abs": moments.mean(jnp.abs(self.advantages), valid),
+            "explained_variance": moments.explained_variance(self.advantage_stats, self.return_stats),
+        }
 
 
 def discounted_sums(x: Array, discounts: ArrayLike) -> Array:
@@ -42,3 +66,37 @@ def gae(
     )
     errors = jnp.where(valid, rewards + gamma * jnp.where(terminated, 0.0, next_values) - values, 0.0)
     return discounted_sums(errors, jnp.where(terminated | truncated | ~valid, 0.0, gamma * gae_lambda))
+
+
+def estimate(
+    value: Value, reward: Array, steps: Any, gamma: ArrayLike, gae_lambda: ArrayLike, warming_up: Array | None = None
+) -> Estimates:
+    """`gae` for each column of `reward`. In a warm-up the values are still 0, so the returns are plain sums."""
+    values, next_values = before_and_after(value, steps)
+    flags = {"terminated": steps.terminated, "truncated": steps.truncated, "valid": steps.valid}
+    with_lambda = partial(gae, reward, values, next_values, **flags, gamma=gamma)
+    gains = advantages = with_lambda(gae_lambda=gae_lambda)
+    if warming_up is not None:
+        gains = jax.lax.cond(warming_up, lambda: with_lambda(gae_lambda=1.0), lambda: advantages)
+    returns = values + gains
+    return Estimates(advantages, returns, *(moments.measure(x, steps.valid) for x in (advantages, returns)))
+
+
+def before_and_after(value: Value, steps: Any) -> tuple[Array, Array]:
+    """`value` of each step's observation and of its next one, [T, N, ...], in little more than one pass.
+
+    The next observation is that of the next step, except at the batch's end and where an episode was truncated.
+    After a termination or an invalid step nothing is bootstrapped, and the second result means nothing.
+    """
+    before, later = value(steps.observation, steps.memory), (steps.next_observation, steps.next_memory)
+
+    def at_cut_and_end(x: Array) -> Array:
+        index = steps.truncated.argmax(axis=0).reshape(1, -1, *[1] * (x.ndim - 2))
+        return jnp.concatenate([jnp.take_along_axis(x, index, axis=0), x[-1:]])
+
+    def with_one_truncation() -> Array:
+        cut, last = value(*jax.tree.map(at_cut_and_end, later))
+        return jax_helpers.where(steps.truncated, cut[None], jnp.concatenate([before[1:], last[None]]))
+
+    several = jax_helpers.in_any_run(steps.truncated.sum(axis=0) > 1)
+    return before, jax.lax.cond(several, lambda: value(*later), with_one_truncation)

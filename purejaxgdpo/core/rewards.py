@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +13,7 @@ from jax.typing import ArrayLike
 
 from purejaxgdpo.core.errors import InputError, match, match_keys, plain
 
-__all__ = ["RewardGroups", "partition", "term_weights", "weighted_sum", "without"]
+__all__ = ["RewardGroups", "term_weights", "weighted_sum"]
 
 RESIDUAL = "residual"
 
@@ -46,6 +47,9 @@ class RewardGroups:
     membership: np.ndarray  # [K, G]: whether term k is in group g.
     left_out: tuple[str, ...] = ()  # A remainder that no group holds.
     side: tuple[str, ...] = ()  # The groups that hold no term of the task.
+    is_task_term: Any = None  # [K].
+    term_weights: Any = None  # [K].
+    limits: tuple[Any, ...] = ()  # Each has a value head after the groups', which holds no term.
 
     @property
     def is_side(self) -> np.ndarray:
@@ -55,18 +59,28 @@ class RewardGroups:
     def is_task(self) -> np.ndarray:
         return self.membership.any(axis=0) & ~self.is_side
 
+    @property
+    def is_limit(self) -> np.ndarray:
+        return np.logical_not(self.membership.any(axis=0))
+
+    @property
+    def critic_weights(self) -> np.ndarray:
+        """Of the value heads' losses. The task's heads count at least as much as the side groups' together."""
+        return np.where(self.is_task, max(1.0, len(self.side) / self.is_task.sum()), 1.0).astype(np.float32)
+
     def with_task(self, is_task_term: np.ndarray) -> "RewardGroups":
         """A group that holds any term of the task belongs to the task, with all of its terms."""
         holds_one = self.membership[is_task_term].any(axis=0)
-        return replace(self, side=tuple(name for name, held in zip(self.names, holds_one, strict=True) if not held))
+        side = tuple(name for name, held in zip(self.names, holds_one, strict=True) if not held)
+        return replace(self, side=side, is_task_term=is_task_term)
 
     def plus(self, names: Sequence[str]) -> "RewardGroups":
-        """With more value heads at the end, which hold no term."""
+        """With more value heads at the end."""
         return replace(self, names=(*self.names, *names), membership=np.pad(self.membership, ((0, 0), (0, len(names)))))
 
-    def rewards(self, terms: Array, weights: Array) -> Array:
+    def rewards(self, terms: Array) -> Array:
         """[..., K] terms to [..., G] group rewards: each the weighted sum of its terms."""
-        return weighted_sum(terms, weights[:, None] * self.membership)
+        return weighted_sum(terms, self.term_weights[:, None] * self.membership)
 
     def vector(self, by_name: Mapping[str, ArrayLike], default: float) -> Array:
         """[G] values from a table of group names."""

@@ -52,12 +52,25 @@ def values_at(config: Any, share: ArrayLike) -> dict[str, Array]:
     return {key: jnp.interp(share, jnp.linspace(0, 1, len(values)), values) for key, values in points.items()}
 
 
+def last_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`at_end`, for a config as a table."""
+    typed = settings["schedules"] if isinstance(settings.get("schedules"), Mapping) else {}
+    return _with(settings, {key: values[-1] for key, values in typed.items() if isinstance(values, list | tuple)})
+
+
 def with_values(config: Any, values: Mapping[str, Any]) -> Any:
+    settings = {name: getattr(config, name) for name in field_types(type(config))}
+    return dataclasses.replace(config, **_with(settings, values))
+
+
+def _with(settings: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    settings = dict(settings)
     for key, value in values.items():
         name, dot, entry = key.partition(".")
+        name = match(name, settings, "setting in schedules:")
         if dot:
-            table = getattr(config, name)
+            table = settings[name]
             spelling = entry if entry in table else next((x for x in table if plain(x) == plain(entry)), entry)
             value = {**table, spelling: value}
-        config = dataclasses.replace(config, **{name: value})
-    return config
+        settings[name] = value
+    return settings

@@ -9,9 +9,7 @@ from jax.typing import ArrayLike
 
 from purejaxgdpo.core import budget, devices, rewards, schedules, settings
 from purejaxgdpo.core.contract import Check, Init, Metrics, Train, Update, shared_fields
-from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import is_key
-from purejaxgdpo.envs import task_terms
 
 __all__ = ["train_function"]
 
@@ -34,11 +32,10 @@ def precision(config: Any) -> Any:
 
 
 def checked(config: Any, env: Any, check: Check | None = None) -> Any:
-    """`config` with clean values, or an `InputError` if it can't train on `env`."""
-    config = schedules.checked(settings.coerced(config))
+    """`config`, whose values have their types, with its schedules applied. Raises if it can't train on `env`."""
+    config = schedules.checked(config)
     budget.check(config, env)
     rewards.term_weights(env.reward_weights, shared_fields(config).reward_weights)
-    task_terms.terms(env, shared_fields(config).task)
     if check is not None:
         check(config, env)
         if schedules.of(config):
@@ -48,26 +45,29 @@ def checked(config: Any, env: Any, check: Check | None = None) -> Any:
 
 def before_update(config: Any, env: Any, state: Any, iteration: Array) -> tuple[Any, Any, Metrics]:
     """The config and the state with their schedules and curriculum at this update, and those values to log."""
-    if not schedules.of(config) and not env._curriculum:
+    graded = list(filter(_has_curriculum, jax.tree.leaves(state, is_leaf=_has_curriculum)))
+    if not schedules.of(config) and not graded:
         return config, state, {}
-    share = jnp.maximum(budget.planned_progress(config, env, iteration, reaching_one=True), 0.0)
+    share = budget.schedule_share(config, env, iteration)
     values = schedules.values_at(config, share)
     logged = {f"schedules/{key}": value for key, value in values.items()}
-    if env._curriculum:
-        state = jax.tree.map(lambda x: x.at_progress(env, share) if _is_batch(x) else x, state, is_leaf=_is_batch)
-        if not (batches := list(filter(_is_batch, jax.tree.leaves(state, is_leaf=_is_batch)))):
-            raise InputError("A curriculum needs an algorithm whose environments run on, such as ppo or gdpo.")
-        logged["difficulty"] = batches[0].level.difficulty[0]
+
+    def moved(part: Any) -> Any:
+        return part.at_progress(env, share) if _has_curriculum(part) else part
+
+    if graded:
+        state = jax.tree.map(moved, state, is_leaf=_has_curriculum)
+        logged["difficulty"] = moved(graded[0]).level.difficulty[0]
     return schedules.with_values(config, values), state, logged
 
 
-def _is_batch(part: Any) -> bool:
-    return hasattr(type(part), "at_progress")
+def _has_curriculum(part: Any) -> bool:
+    return hasattr(type(part), "at_progress") and part.level is not None
 
 
 def train_function(config: Any, env: Any, init: Init, update: Update, check: Check | None = None) -> Train:
     """A whole run as one pure function: `train(key)` gives the last state, and each metric for every update."""
-    config = checked(config, env, check)
+    config = checked(settings.coerced(config), env, check)
 
     def train(key: Array) -> tuple[Any, Metrics]:
         if not is_key(key):

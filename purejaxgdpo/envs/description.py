@@ -10,7 +10,7 @@ from jax import Array
 
 from purejaxgdpo.core.spaces import Box, Discrete
 from purejaxgdpo.envs import task_terms
-from purejaxgdpo.envs.protocol import Env, Observation, Step, hidden_keys
+from purejaxgdpo.envs.protocol import Env, Observation, Runtime, Step, hidden_keys
 
 
 def describe(env: Env) -> dict[str, Any] | None:
@@ -55,16 +55,16 @@ def _zeros(observation: Mapping[str, Any]) -> Observation:
 class Described(Env):
     """Has an environment's terms, actions and observations, and no state. For all else it builds the `real` one."""
 
-    _wants_kernel = False
+    _runtime = Runtime(kernel=False)
 
     def __init__(self, description: Mapping[str, Any], real: Callable[[], Env]) -> None:
         self.description, self.real = description, real
         self.reward_weights, self.max_steps = description["terms"], description["max_steps"]
-        self.task = description.get("task")
+        self.task = description["task"]
         self.critic_only = tuple(description["critic_only"])
-        self.observation_categories = description.get("categories", {})
-        self.remainder_term = description.get("remainder")
-        self.metric_names = tuple(description.get("metrics", ()))
+        self.observation_categories = description["categories"]
+        self.remainder_term = description["remainder"]
+        self.metric_names = tuple(description["metrics"])
         if "size" in (actions := description["actions"]):
             self.action_space = Discrete(actions["size"])
         else:

@@ -1,23 +1,13 @@
-"""Limits on the mean per step of a raw term or a metric: what their names mean, and how a batch stands against them."""
+"""Limits on the mean per step of a raw term or a metric: what their names mean, and whether they were met."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
 
-from purejaxgdpo.core import moments
 from purejaxgdpo.core.errors import InputError, match, plain
-from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.envs.protocol import Env
-from purejaxgdpo.envs.rollout import stepping
-from purejaxgdpo.envs.rollout.stepping import Transition
-from purejaxgdpo.rules.multipliers import Limit
-
-__all__ = ["measure", "quantities", "resolve"]
+from purejaxgdpo.rules.limit_rewards import Limit
 
 _OF_EPISODES = ("return", "episode_length", "fall_rate")
 
@@ -30,7 +20,9 @@ def resolve(env: Env, at_most: Mapping[str, Any], at_least: Mapping[str, Any]) -
             name, column = quantity(env, typed, side)
             if (side, name) in limits:
                 raise InputError(f"{side} gives {name!r} twice.")
-            limits[side, name] = Limit(side, name, column, bound)
+            kind, _, member = column.partition("/")
+            place = (env.terms if kind == "per_step" else env.metric_names).index(member)
+            limits[side, name] = Limit(side, name, column, bound, place)
     refuse_contradictions(limits.values())
     return tuple(limits[key] for key in sorted(limits))
 
@@ -78,57 +70,6 @@ def of_episodes(env: Env, at_most: Mapping[str, float], at_least: Mapping[str, f
     ]
     refuse_contradictions(whole)
     return [*resolve(env, *per_step), *whole]
-
-
-def measure(
-    env: Env,
-    limits: tuple[Limit, ...],
-    steps: Transition,
-    reward: Array,
-    mean_values: Array,
-    gamma: ArrayLike,
-    is_task: np.ndarray | None = None,
-) -> tuple[Array, list[Moments]]:
-    """`reward` [T, N, heads] with the limits' last columns filled in, and each quantity's moments over the batch.
-
-    A limit's reward is its quantity less the mean, so that a short episode saves nothing. A dive could still flatter
-    the mean, so each step that a fall loses counts as a deviation worse than the mean. A fall is an ending that pays
-    less than the reward's `mean_values`, as a goal doesn't. With `is_task`, only those heads tell which it is.
-    """
-    own = np.arange(len(mean_values) - len(limits)) if is_task is None else np.flatnonzero(is_task)
-    worth = mean_values[own].sum()
-    forfeited = jnp.clip(moments.divide(worth - reward[..., own].sum(axis=-1), jnp.abs(worth)), 0, 1)
-    lost_steps = steps.terminated * forfeited / jnp.maximum(1 - gamma, 1 / stepping.step_limit(env))
-    levels = []
-    for head, (limit, (value, known)) in enumerate(
-        zip(limits, quantities(env, limits, steps), strict=True), -len(limits)
-    ):
-        levels.append(moments.measure(value, known))
-        gain = jnp.where(known, limit.sign * (value - levels[-1].mean), 0.0)
-        charge = jnp.maximum(levels[-1].std, 0.25 * jnp.abs(levels[-1].mean))  # A steady quantity has no deviation.
-        reward = reward.at[..., head].set(gain - charge * lost_steps)
-    return reward, levels
-
-
-def quantities(env: Env, limits: tuple[Limit, ...], steps: Transition) -> Iterator[tuple[Array, Array]]:
-    """For each limit: its quantity at each step, and whether the step had one."""
-    for limit in limits:
-        kind, _, name = limit.column.partition("/")
-        if kind == "per_step" or steps.readings is None or steps.is_infinite is None:
-            yield steps.rewards[..., env.terms.index(name)], steps.valid
-        else:
-            index = env.metric_names.index(name)
-            value, count = jnp.moveaxis(steps.readings[..., index], -1, 0)
-            yield _as_broken(limit, value, steps.valid & (count > 0), steps.valid & steps.is_infinite[..., index])
-
-
-def _as_broken(limit: Limit, value: Array, known: Array, is_infinite: Array) -> tuple[Array, Array]:
-    """A step with an infinite value counts as one that is well outside the bound, and worse than the others."""
-    finite = moments.measure(value, known)
-    size = jnp.abs(limit.bound) + finite.magnitude
-    return jnp.where(
-        is_infinite, limit.bound - 3 * limit.sign * jnp.where(size > 0, size, 1.0), value
-    ), known | is_infinite
 
 
 def verdicts(limits: tuple[Limit, ...], values: Mapping[str, float | None]) -> dict[str, dict[str, Any]]:

@@ -26,9 +26,9 @@ class Options(NamedTuple):
     stored: Mapping[str, Any] | None = None  # No option: the entry in run.json of a run that is being rebuilt.
 
     @property
-    def as_format_1(self) -> bool:
-        """Whether to read the environment as that format's runs were trained, so that their networks still fit."""
-        return self.stored is not None and "reading" not in self.stored
+    def as_is(self) -> bool:
+        """A stored run may have been trained with no one-hot entries, and without its source's repeats or models."""
+        return self.stored is not None and self.stored["as_is"]
 
 
 _COMMON = (*Options._fields[1:-2], *conditions.NAMES)
@@ -47,10 +47,6 @@ class Maker(NamedTuple):
         """Whether this is an option's own spelling, and not another one's in other letters."""
         known = [*self.defaults, *_COMMON]
         return name in known or (self.open_ended and plain(name.partition(".")[0]) not in map(plain, known))
-
-
-class Unsure(str):
-    """The word "none" where it may have been stored for None."""
 
 
 def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
@@ -101,8 +97,6 @@ def _terms(value: Any) -> dict[str, float | None]:
 
 
 def _like(default: Any, value: Any, key: str) -> Any:
-    if isinstance(value, Unsure):
-        return str(value) if isinstance(default, str) else None
     if type(default) is int:  # A default of 1 often stands for 1.0.
         number = coerce(float, value, key)
         return int(number) if number.is_integer() else number

@@ -33,6 +33,16 @@ class Step(NamedTuple):
     metrics: Mapping[str, ArrayLike] | None = None  # Scalar measurements that are not rewards. NaN for "none now".
 
 
+class Runtime(NamedTuple):
+    """How the library runs an environment. Its author need not know of this, so `runtime` and `run_with` reach it."""
+
+    kernel: bool | None = None  # The option `kernel`.
+    precision: str | None = None  # The option `physics_precision`.
+    on_warp: bool = False
+    dials: Any = None  # See sim2real/dials.py.
+    curriculum: Any = None
+
+
 class Env(abc.ABC):
     """One environment: pure, unbatched, with no auto-reset and no normalisation."""
 
@@ -44,11 +54,7 @@ class Env(abc.ABC):
     metric_units: Mapping[str, str] = {}  # Such as {"power": "W"}, for tables and plots.
     observation_categories: Mapping[str, int] = {}  # How many values a discrete key has; "" is the whole observation.
     remainder_term: str | None = None  # A term that only makes the sum come out, such as what a clip adds.
-    _wants_kernel: bool | None = None  # The option `kernel`.
-    _physics_precision: str | None = None  # The option `physics_precision`.
-    _on_warp: bool = False
-    _dials: Any = None  # See conditions.py.
-    _curriculum: Any = None
+    _runtime: Runtime = Runtime()
 
     @abc.abstractmethod
     def reset(self, key: Array) -> tuple[Any, Observation]:
@@ -103,7 +109,7 @@ class Env(abc.ABC):
         public, private = jax.tree.unflatten(jax.tree.structure(shapes), parts)
         return {**public, **private} if private else public
 
-    def _images(self) -> list[Image]:
+    def observation_images(self) -> list[Image]:
         """The parts with two or three axes, and their places in a flat observation."""
         shapes = self._split(self.observation_shapes)
         parts = zip(itertools.accumulate(self._widths(shapes), initial=0), self._parts(shapes), strict=False)
@@ -129,6 +135,14 @@ class Env(abc.ABC):
             return observation, {}
         public = {name: part for name, part in observation.items() if name not in hidden}
         return public, {name: part for name, part in observation.items() if name in hidden}
+
+
+def runtime(env: Env) -> Runtime:
+    return env._runtime
+
+
+def run_with(env: Env, **changes: Any) -> None:
+    vars(env)["_runtime"] = env._runtime._replace(**changes)  # A user's class may be frozen.
 
 
 def hidden_keys(env: Env, observation: Observation) -> list[str]:

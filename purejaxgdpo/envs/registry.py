@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from purejaxgdpo import user_code
-from purejaxgdpo.core import jax_versions
+from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError, match, plain
 from purejaxgdpo.envs import user_file
 from purejaxgdpo.envs.adapters import brax_tasks, playground_adapter
@@ -17,7 +17,7 @@ from purejaxgdpo.envs.options import Maker, Options, resolve
 from purejaxgdpo.envs.probe.terms import with_named_terms
 from purejaxgdpo.envs.protocol import Env, check_critic_only
 from purejaxgdpo.envs.sim2real import conditions
-from purejaxgdpo.envs.wrappers import innermost, with_action_repeat, with_attributes, with_kernel, with_precision
+from purejaxgdpo.envs.wrappers import innermost, with_action_repeat, with_attributes, with_runtime
 
 _FAMILIES = ("brax", "task", "gymnax", "playground")
 
@@ -91,7 +91,7 @@ def make(name: str, /, **options: Any) -> Env:
 def find(name: str, open_file: Callable[[Path], user_code.Source] = user_code.original) -> Maker:
     """`open_file` may give the copy of a user's file that a run folder holds."""
     if jax.process_count() > 1:
-        jax_versions.keep_mjx_on_this_host()
+        jax_helpers.keep_mjx_on_this_host()
     if parts := file_and_function(name):
         maker = user_file.maker(open_file(parts[0]), parts[1])
     elif ":" in name:
@@ -105,7 +105,7 @@ def find(name: str, open_file: Callable[[Path], user_code.Source] = user_code.or
         env = with_attributes(env, critic_only=options.critic_only)
         if options.critic_only:
             check_critic_only(env)
-        return with_precision(with_kernel(env, options.kernel), options.physics_precision)
+        return with_runtime(env, kernel=options.kernel, precision=options.physics_precision)
 
     return maker._replace(build=finished)
 

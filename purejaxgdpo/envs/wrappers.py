@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxgdpo.core import moments
+from purejaxgdpo.core import jax_helpers, moments
 from purejaxgdpo.envs.backends import physics, warp
-from purejaxgdpo.envs.protocol import Env, Observation, Step
+from purejaxgdpo.envs.protocol import Env, Observation, Step, run_with, runtime
 from purejaxgdpo.envs.rollout import stepping
 
 
@@ -25,8 +25,7 @@ class Wrapper(Env):
         self.metric_units = inner.metric_units
         self.observation_categories = inner.observation_categories
         self.remainder_term = inner.remainder_term
-        self._wants_kernel, self._on_warp = inner._wants_kernel, inner._on_warp
-        self._physics_precision = inner._physics_precision
+        self._runtime = runtime(inner)._replace(dials=None, curriculum=None)
 
     @property
     def source(self) -> Any:
@@ -52,16 +51,10 @@ def innermost(env: Env) -> Any:
     return layers(env)[-1]
 
 
-def with_kernel(env: Env, wanted: bool | None) -> Env:
-    """Apply the option `kernel` to the environment and to all that it wraps. None leaves each as it is."""
-    for layer in layers(env) if wanted is not None else ():
-        vars(layer)["_wants_kernel"] = wanted  # A user's class may be frozen.
-    return env
-
-
-def with_precision(env: Env, precision: str | None) -> Env:
-    for layer in layers(env) if precision else ():
-        vars(layer)["_physics_precision"] = precision
+def with_runtime(env: Env, **options: Any) -> Env:
+    """Apply `kernel` or `precision` to the environment and to all that it wraps. None leaves each as it is."""
+    for layer in layers(env):
+        run_with(layer, **{name: value for name, value in options.items() if value is not None})
     return env
 
 
@@ -74,7 +67,7 @@ class OnWarp(Wrapper):
 
     def __init__(self, inner: Env) -> None:
         super().__init__(inner)
-        self._on_warp = True
+        run_with(self, on_warp=True)
         self._bind_physics()
 
     def _bind_physics(self) -> None:
@@ -124,7 +117,7 @@ class ActionRepeat(Wrapper):
         def inner_step(carry: tuple[Any, ...], key: Array) -> tuple[tuple[Any, ...], None]:
             episode, terminated, truncated = carry
             after, transition = stepping.advance(self.inner, episode, action, key, stepping.step_limit(self.inner))
-            return stepping.where(
+            return jax_helpers.where(
                 terminated | truncated, carry, (after, transition.terminated, transition.truncated)
             ), None
 

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from purejaxgdpo.core import debugging
+from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.kernels import check, machine
 from purejaxgdpo.kernels.fingerprint import digest, fingerprint
 from purejaxgdpo.kernels.graph import Unsupported
@@ -47,7 +47,7 @@ def build(name: str, jaxpr: core.ClosedJaxpr, examples: Examples, output_names: 
     return outcome
 
 
-@debugging.nans_allowed
+@jax_helpers.nans_allowed
 def _compile(name: str, jaxpr: core.ClosedJaxpr, examples: Examples, output_names: Sequence[str]) -> Kernel:
     reference = check.compile_reference(jaxpr)
     kernel, text = translate(name, jaxpr, machine.lanes())

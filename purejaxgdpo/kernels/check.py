@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from purejaxgdpo.core import jax_versions
+from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.jax_helpers import compile_in_background
 
 Arrays = Sequence[np.ndarray]  # Each with a row for each example.
@@ -24,7 +24,7 @@ _ALLOWED_SHARE = 0.05
 _QUICKEST: Any = {
     "xla_backend_optimization_level": 0,
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
-    **jax_versions.QUICKER_CODE_GENERATOR,
+    **jax_helpers.QUICKER_CODE_GENERATOR,
 }
 
 

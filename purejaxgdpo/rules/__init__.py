@@ -1,5 +1,5 @@
-"""Optional parts of a method. Each is a pure `init` / `update` pair with a small state of its own, as in optax."""
+"""Parts of a method that have a memory. Each is pure, with a small state of its own, as an optimiser is in optax."""
 
-from purejaxgdpo.rules.rule import Pass, Rule, stateless
+from purejaxgdpo.rules.rule import Rule, stateless
 
-__all__ = ["Pass", "Rule", "stateless"]
+__all__ = ["Rule", "stateless"]

@@ -8,8 +8,6 @@ from jax import Array
 
 from purejaxgdpo.core import moments
 
-__all__ = ["at_goal"]
-
 
 def at_goal(ends: Any, last_rewards: Array, terminated: Array, weights: Array, is_task: np.ndarray) -> Array:
     """Which of the `terminated` episodes reached a goal. `ends` has their `totals` and their `length`.

@@ -1,14 +1,15 @@
 """How hard each reward group pulls on the policy: the size of its policy gradient, and its angle to the others'."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxgdpo.core import devices, moments
-from purejaxgdpo.rules.rule import Rule
+from purejaxgdpo.core import devices, moments, networks
+from purejaxgdpo.core.minibatches import Samples
 
-__all__ = ["GramState", "averaged_gram", "last_layer", "length", "sample"]
+__all__ = ["Gram", "averaged", "length", "of_groups"]
 
 SAMPLES = 4096  # A gradient's size includes its noise, so a pull would otherwise depend on the batch size.
 
@@ -17,6 +18,13 @@ def sample(x: Array) -> Array:
     """Evenly spaced steps of a [T, N, ...] batch, as rows: about `SAMPLES` of them over all devices."""
     steps, envs = x.shape[0], x.shape[1] * devices.count()
     return x[:: max(1, round(steps * envs / SAMPLES))].reshape(-1, *x.shape[2:])
+
+
+def of_groups(actor: Any, params: Any, space: Any, samples: Samples) -> Array:
+    """[G, P]: the policy gradient of each column of advantages, for the actor's last layer and a part of the batch."""
+    part = jax.tree.map(sample, samples)
+    features = networks.last_features(actor, params, part.observation, part.memory)
+    return last_layer(part.advantages, features, space.scores(part.logits, part.action), part.valid)
 
 
 def last_layer(advantages: Array, features: Array, scores: tuple[Array, Array], valid: Array) -> Array:
@@ -32,28 +40,27 @@ def last_layer(advantages: Array, features: Array, scores: tuple[Array, Array], 
     return devices.mean(jnp.concatenate([of_weights, advantages.T @ scores[1]], axis=1) / len(valid))
 
 
-class GramState(NamedTuple):
-    gram: Array
+class Gram(NamedTuple):
+    """A moving average of the inner products of the groups' gradients."""
+
+    total: Array
     weight: Array  # How many batches each group's row remembers.
     scale: Array  # What divided the advantages behind it.
 
+    @property
+    def matrix(self) -> Array:
+        return moments.divide(self.total, jnp.sqrt(jnp.outer(self.weight, self.weight)))
 
-def averaged_gram(decay: float = 0.9) -> Rule:
-    """`update(state, gradients, scale)` gives a moving average of the gradients' inner products, [G, G].
 
-    `scale` is what divided each group's advantage. The past follows it, and a silent group's, with scale 0, is dropped.
-    """
+def start(groups: int) -> Gram:
+    return Gram(jnp.zeros((groups, groups), jnp.float32), *jnp.zeros((2, groups), jnp.float32))
 
-    def init(groups: int) -> GramState:
-        return GramState(jnp.zeros((groups, groups), jnp.float32), *jnp.zeros((2, groups), jnp.float32))
 
-    def update(state: GramState, gradients: Array, scale: Array) -> tuple[Array, GramState]:
-        units = jnp.minimum(moments.divide(state.scale, scale), 100.0)
-        gram = decay * state.gram * jnp.outer(units, units) + gradients @ gradients.T
-        weight = (decay * state.weight + 1) * (scale > 0)
-        return moments.divide(gram, jnp.sqrt(jnp.outer(weight, weight))), GramState(gram, weight, scale)
-
-    return Rule(init, update)
+def averaged(past: Gram, gradients: Array, scale: Array, decay: float = 0.9) -> Gram:
+    """`scale` divided each group's advantage. The past follows it, and a silent group's, with scale 0, is dropped."""
+    units = jnp.minimum(moments.divide(past.scale, scale), 100.0)
+    total = decay * past.total * jnp.outer(units, units) + gradients @ gradients.T
+    return Gram(total, (decay * past.weight + 1) * (scale > 0), scale)
 
 
 def length(weights: Array, gram: Array) -> Array:

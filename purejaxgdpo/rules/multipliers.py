@@ -10,37 +10,19 @@ from jax.typing import ArrayLike
 
 from purejaxgdpo.core import moments
 from purejaxgdpo.core.moments import Moments
-from purejaxgdpo.rules import gradients
+from purejaxgdpo.rules import gradients, limit_rewards
+from purejaxgdpo.rules.limit_rewards import Limit
 from purejaxgdpo.rules.rule import Rule
 from purejaxgdpo.rules.weightings import Evidence
 
-__all__ = ["HoldingState", "Limit", "holding", "steer"]
+__all__ = ["holding"]
 
 PROPORTIONAL, INTEGRAL, LEAST_GAIN = 0.5, 30.0, 0.2  # The controller's gains. The integral's is for a whole run.
 MARGIN = 0.1  # It aims this many units inside a bound, so that noise leaves it on the right side.
-DEADLINE, CURVE, LEAST_TIME = (
-    0.8,
-    1.5,
-    0.03,
-)  # In shares of the run, τ = max((DEADLINE − progress) / CURVE, LEAST_TIME).
+# In shares of the run, τ = max((DEADLINE − progress) / CURVE, LEAST_TIME).
+DEADLINE, CURVE, LEAST_TIME = 0.8, 1.5, 0.03
 FIRST_PULL, MOST_PULL = 0.2, 20.0  # The most that all λ may add up to: at the start, and from the deadline on.
 _DECAY = 0.9
-
-
-class Limit(NamedTuple):
-    side: str  # at_most or at_least.
-    name: str
-    column: str  # Its quantity in metrics.csv: per_step/TERM or metrics/NAME.
-    bound: Any
-
-    @property
-    def head(self) -> str:
-        return f"{self.side}:{self.name}"
-
-    @property
-    def sign(self) -> float:
-        """Which way is better."""
-        return 1.0 if self.side == "at_least" else -1.0
 
 
 class HoldingState(NamedTuple):
@@ -95,18 +77,16 @@ def holding(limits: Sequence[Limit], weighting: Rule) -> Rule:
 
     def update(state: HoldingState, weights: Array, evidence: Evidence) -> tuple[Array, HoldingState]:
         weights, inner = weighting.update(state.weighting, weights.at[-count:].set(0.0), evidence)
-        now = jax.tree.map(lambda *parts: jnp.stack(parts), *evidence.levels)
-        multipliers, levels, integral = steer(
-            limits, state.levels, state.integral, now, evidence.progress, evidence.pace
-        )
+        measured = [moments.measure(*limit_rewards.quantity(limit, evidence.steps)) for limit in limits]
+        now, clock = jax.tree.map(lambda *parts: jnp.stack(parts), *measured), evidence.clock
+        multipliers, levels, integral = steer(limits, state.levels, state.integral, now, clock.planned, clock.pace)
 
-        gram = jnp.eye(len(weights)) * evidence.deviation**2 if evidence.gram is None else evidence.gram
-        lengths, reward_length = jnp.sqrt(jnp.diag(gram))[-count:], gradients.length(weights, gram)
-        pulls = multipliers * evidence.speaking[-count:] * jnp.where(reward_length > 0, reward_length, lengths)
+        lengths, reward_length = jnp.sqrt(jnp.diag(evidence.gram))[-count:], gradients.length(weights, evidence.gram)
+        pulls = multipliers * evidence.hearing.speaking[-count:] * jnp.where(reward_length > 0, reward_length, lengths)
         held = weights.at[-count:].set(moments.divide(pulls, lengths))
 
         # The size of all weights together stays as it was.
-        before, after = (jnp.linalg.norm(x * evidence.deviation) for x in (weights, held))
+        before, after = evidence.size(weights), evidence.size(held)
         return jnp.where(before > 0, held * moments.divide(before, after), held), HoldingState(inner, levels, integral)
 
     return Rule(init, update)

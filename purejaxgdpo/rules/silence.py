@@ -1,6 +1,6 @@
 """Telling a group that has a signal from one whose advantage is only critic error, which normalising would amplify."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -8,47 +8,54 @@ from jax.typing import ArrayLike
 
 from purejaxgdpo.core import moments
 from purejaxgdpo.core.moments import Moments
-from purejaxgdpo.rules.rule import Rule
 
-__all__ = ["Hearing", "SilenceState", "after_quiet_updates"]
+__all__ = ["Hearing", "Listener"]
 
-
-class SilenceState(NamedTuple):
-    quiet_updates: Array
-    last_reward: Moments
+_NEVER_HEARD = 2**30
 
 
 class Hearing(NamedTuple):
-    """A flag for each group."""
+    """What has been heard of each group, up to the latest batch."""
 
-    heard: Array  # This batch holds a signal.
+    quiet_updates: Array
+    last_reward: Moments
+    heard: Array  # That batch holds a signal.
     sets_scale: Array  # It may move the group's statistics.
     speaking: Array  # The group counts in the loss.
+    pays: Array  # Its reward was above 0 on some step.
+    stale: Array  # Its running statistics no longer describe it.
 
 
-def after_quiet_updates(patience: int, mute: bool = True, is_task: ArrayLike = False) -> Rule:
-    """A group is silent until it is first heard, and again after `patience` updates in which it isn't.
+def start(groups: int) -> Hearing:
+    return Hearing(jnp.full(groups, _NEVER_HEARD, jnp.int32), moments.empty(groups), *jnp.zeros((5, groups), bool))
 
-    `update(state, reward, terminated, valid)` gives a `Hearing`. Without `mute`, every group speaks all the same.
-    While all groups that `is_task` marks are silent, those of them with a reward speak: nothing else would move the
-    policy, and a critic's fading error leads to unfamiliar states, as it does in PPO.
-    """
 
-    def init(groups: int) -> SilenceState:
-        return SilenceState(jnp.full(groups, patience, jnp.int32), moments.empty(groups))
+class Listener(NamedTuple):
+    patience: int = (
+        20  # A group is silent until it is first heard, and again after this many updates in which it isn't.
+    )
+    mute: bool = True  # False lets every group speak all the same.
+    drift_ratio: Any = 3.0  # Statistics are stale when a batch's deviation is off by this factor. None: never.
 
-    def update(state: SilenceState, reward: Array, terminated: Array, valid: Array) -> tuple[Hearing, SilenceState]:
-        now, before = moments.measure(reward, valid), state.last_reward
+    def hear(self, past: Hearing, reward: Array, steps: Any, is_task: ArrayLike = False) -> Hearing:
+        """While all groups that `is_task` marks are silent, those of them with a reward speak.
+
+        Nothing else would move the policy, and a critic's fading error leads to unfamiliar states, as it does in PPO.
+        """
+        now, before = moments.measure(reward, steps.valid), past.last_reward
         # A constant says something if it isn't 0, and either episodes end or the last batch held another constant.
-        new_level = ~_varies(before) & (before.weight > 0) & (jnp.abs(now.mean - before.mean) > 1e-6 * now.magnitude)
-        heard = _varies(now) | ((now.mean != 0) & (new_level | (moments.mean(terminated, valid) > 0)))
-        quiet_updates = jnp.where(heard, 0, jnp.minimum(state.quiet_updates + 1, patience))
-        speaking = (quiet_updates < patience) | (not mute)
+        new_level = ~before.varies & (before.weight > 0) & (jnp.abs(now.mean - before.mean) > 1e-6 * now.magnitude)
+        heard = now.varies | ((now.mean != 0) & (new_level | (moments.mean(steps.terminated, steps.valid) > 0)))
+        quiet_updates = jnp.where(heard, 0, jnp.minimum(past.quiet_updates + 1, self.patience))
+        speaking = (quiet_updates < self.patience) | (not self.mute)
         speaking |= is_task & ~jnp.any(speaking & is_task) & (now.mean != 0)
-        return Hearing(heard, heard | (not mute), speaking), SilenceState(quiet_updates, now)
+        pays = moments.mean(reward > 0, steps.valid) > 0
+        return Hearing(quiet_updates, now, heard, heard | (not self.mute), speaking, pays, jnp.zeros_like(heard))
 
-    return Rule(init, update)
-
-
-def _varies(reward: Moments) -> Array:
-    return reward.std > 1e-6 * reward.magnitude
+    def with_drift(self, hearing: Hearing, running: Moments, batch: Moments, warming_up: Array) -> Hearing:
+        """With `stale` set. A batch that was not heard says nothing about its group's scale."""
+        if self.drift_ratio is None:
+            return hearing
+        larger, smaller = jnp.maximum(running.std, batch.std), jnp.minimum(running.std, batch.std)
+        has_drifted = hearing.heard & (running.weight > 0) & (larger > self.drift_ratio * smaller)
+        return hearing._replace(stale=has_drifted & ~warming_up)

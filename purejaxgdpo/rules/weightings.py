@@ -3,49 +3,88 @@
 `update(state, weights, evidence)` takes the configured weights, which are 0 for a silent group, and gives those to use.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from purejaxgdpo.core import moments
+from purejaxgdpo.core import moments, networks
+from purejaxgdpo.core.budget import Clock
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.moments import Moments
+from purejaxgdpo.core.returns import Estimates
 from purejaxgdpo.core.rewards import RewardGroups
+from purejaxgdpo.rules import gradients
+from purejaxgdpo.rules.falls import Falls
 from purejaxgdpo.rules.rule import Rule, stateless
+from purejaxgdpo.rules.silence import Hearing
 
-__all__ = ["AdaptiveState", "AutoState", "ConstrainedState", "Evidence", "adaptive", "auto", "constrained", "fixed"]
+__all__ = ["Evidence", "adaptive", "constrained", "fixed", "own_ratios"]
 
 
 class Evidence(NamedTuple):
-    """What a batch showed. Up to `pays`, all but `progress` have an entry for each group."""
+    """What a batch showed. The last axis of each array is that of the groups."""
 
-    speaking: Array
-    fresh: Array  # Its statistics have just started over.
-    scale: Array  # What divided its advantage, in the reward's units.
-    strength: Array  # The mean of |Â_g|.
-    episode_return: Array  # The mean over the episodes that ended; NaN if none did.
-    progress: Array  # From 0 to 1 over the run, and negative in the warm-up.
-    deviation: Array | float = 1.0  # Of Â_g in this batch. It is 1 when σ_g is up to date.
-    pays: Array | bool = True  # Its reward was above 0 on some step.
-    levels: Sequence[Moments] = ()  # Of each limited quantity.
-    gram: Array | None = None  # [G, G]: the inner products of the groups' gradients, if there are side terms or limits.
-    ramp: Array | float = 1.0  # From 0 to 1: how much of their pull the side terms have earned.
-    pace: Array | float = 1.0  # How far `progress` moves in an update.
+    groups: RewardGroups
+    steps: Any  # Its transitions.
+    clock: Clock
+    estimates: Estimates
+    hearing: Hearing
+    falls: Falls
+    advantages: Any = None  # Â_g. This and all below are None until the step that finds them.
+    stats: Any = None  # μ_g and σ_g, as they were used.
+    scale: Any = None  # What divided A_g, in the reward's units. 0 for a silent group.
+    fresh: Any = None  # Its statistics have just started over.
+    gram: Any = None  # [G, G]: the inner products of the groups' gradients, if there are side groups or limits.
+    weights: Any = None  # w_g.
+
+    @property
+    def deviation(self) -> Array:
+        """Of Â_g in this batch. It is 1 when σ_g is up to date."""
+        return moments.divide(self.estimates.advantage_stats.std, self.scale)
+
+    @property
+    def strength(self) -> Array:
+        return moments.mean(jnp.abs(self.advantages), self.steps.valid)
+
+    def size(self, weights: Array) -> Array:
+        """The deviation of the weighted advantages' sum, if they were independent."""
+        return jnp.linalg.norm(weights * self.deviation)
+
+    def metrics(self, return_stats: Moments, clip_fraction: Array) -> dict[str, Array]:
+        """Each group's, and the pull of the side groups together."""
+        overall, spread = {}, return_stats.mean + self.estimates.return_stats.std
+        per_head = self.estimates.metrics(self.steps.valid) | {
+            "clip_fraction": clip_fraction,
+            "advantage_abs": self.strength,
+            "advantage_std": self.deviation,
+            "return_std": networks.value_targets(spread, return_stats),
+            "mu": self.stats.mean,
+            "sigma": self.stats.std,
+            "weight": self.weights,
+            "silent": 1.0 - self.hearing.speaking,
+            "reestimated": 1.0 * self.hearing.stale,
+        }
+        if self.gram is not None:
+            of_task = gradients.length(self.weights * self.groups.is_task, self.gram)
+            of_sides = gradients.length(self.weights * self.groups.is_side, self.gram)
+            per_head["pull"] = moments.divide(self.weights * jnp.sqrt(jnp.diag(self.gram)), of_task)
+            overall["side_pull"] = moments.divide(of_sides, of_task)
+        return overall | self.groups.label(per_head)
 
 
 def fixed() -> Rule:
     return stateless(lambda weights, evidence: weights)
 
 
-class AutoState(NamedTuple):
+class RatiosState(NamedTuple):
     has_paid: Array
 
 
-def auto(floor: float = 0.1, first_costs: float = 0.2, fade: float = 0.5) -> Rule:
+def own_ratios(floor: float = 0.1, first_costs: float = 0.2, fade: float = 0.5) -> Rule:
     """The weights inside the task: the reward's own ratios, w_g ∝ σ_g, with two changes.
 
     A group quieter than `floor` times the loudest is raised to that; more than two such groups share twice the floor.
@@ -54,19 +93,19 @@ def auto(floor: float = 0.1, first_costs: float = 0.2, fade: float = 0.5) -> Rul
     deviation of about 1, as PPO's has.
     """
 
-    def update(state: AutoState, weights: Array, evidence: Evidence) -> tuple[Array, AutoState]:
+    def update(state: RatiosState, weights: Array, evidence: Evidence) -> tuple[Array, RatiosState]:
         loudness = weights * evidence.scale
         shares = moments.divide(loudness, loudness.max())
         quiet = (shares > 0) & (shares < floor)
         shares = jnp.where(quiet, jnp.maximum(shares, 2 * floor / jnp.maximum(2, quiet.sum())), shares)
 
-        has_paid = state.has_paid | evidence.pays
+        has_paid = state.has_paid | evidence.hearing.pays
         gains, costs = jnp.sum(shares * has_paid), jnp.sum(shares * ~has_paid)
         first = jnp.where(gains > 0, jnp.minimum(1.0, moments.divide(first_costs * gains, costs)), 1.0)
-        shares *= jnp.where(has_paid, 1.0, first + (1 - first) * jnp.clip(evidence.progress / fade, 0, 1))
-        return moments.divide(shares, jnp.linalg.norm(shares * evidence.deviation)), AutoState(has_paid)
+        shares *= jnp.where(has_paid, 1.0, first + (1 - first) * jnp.clip(evidence.clock.planned / fade, 0, 1))
+        return moments.divide(shares, evidence.size(shares)), RatiosState(has_paid)
 
-    return Rule(lambda groups: AutoState(jnp.zeros(groups, bool)), update)
+    return Rule(lambda groups: RatiosState(jnp.zeros(groups, bool)), update)
 
 
 class AdaptiveState(NamedTuple):
@@ -80,7 +119,7 @@ def adaptive(temperature: ArrayLike, decay: ArrayLike) -> Rule:
     """
 
     def update(state: AdaptiveState, weights: Array, evidence: Evidence) -> tuple[Array, AdaptiveState]:
-        now = Moments(evidence.strength, jnp.zeros_like(weights), evidence.speaking.astype(jnp.float32))
+        now = Moments(evidence.strength, jnp.zeros_like(weights), evidence.hearing.speaking.astype(jnp.float32))
         strengths = moments.fold(moments.forget(state.strengths, evidence.fresh), now, decay)
         tilted = weights * jax.nn.softmax(-strengths.mean / temperature, where=weights > 0)
         return moments.divide(tilted * weights.sum(), tilted.sum()), AdaptiveState(strengths)
@@ -112,11 +151,13 @@ def constrained(
     is_primary, least = groups.vector({primary: 1.0}, 0.0), groups.vector(bounds, jnp.nan)
 
     def update(state: ConstrainedState, weights: Array, evidence: Evidence) -> tuple[Array, ConstrainedState]:
-        known = ~jnp.isnan(least) & ~jnp.isnan(evidence.episode_return) & (evidence.progress >= 0)
-        bound, achieved = (jnp.where(known, x, 0.0) for x in (least, evidence.episode_return))
+        steps = evidence.steps
+        known = ~jnp.isnan(least) & (moments.mean(steps.finished, steps.valid) > 0) & ~evidence.clock.warming_up
+        returns = groups.rewards(moments.mean(steps.totals[..., :-1], steps.finished))
+        bound, achieved = (jnp.where(known, x, 0.0) for x in (least, returns))
         shortfall = moments.divide(bound - achieved, jnp.maximum(jnp.abs(bound), jnp.abs(achieved)))
         multipliers = jnp.maximum(0.0, state.multipliers + rate * shortfall)
         shares = jnp.where(is_primary, 1.0, multipliers)
-        return shares / shares.sum() * evidence.speaking, ConstrainedState(multipliers)
+        return shares / shares.sum() * evidence.hearing.speaking, ConstrainedState(multipliers)
 
     return Rule(lambda _: ConstrainedState(groups.vector(first_multipliers, 1.0)), update)

@@ -10,9 +10,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import jax
+
+from purejaxgdpo.core import jax_helpers
 
 _INSTALLED = (sys.prefix, sys.base_prefix, site.getusersitepackages(), Path(__file__).parent.parent)
 _SYSTEM = ("/dev", "/etc", "/proc", "/sys", "/usr/share")
@@ -81,7 +82,7 @@ class Reads:
         loaders = (mujoco.MjModel, "from_xml_path"), (mujoco.MjModel, "from_binary_path"), (mujoco.MjSpec, "from_file")
         with contextlib.ExitStack() as patches:
             for owner, name in loaders:
-                patches.enter_context(mock.patch.object(owner, name, noting(getattr(owner, name))))
+                patches.enter_context(jax_helpers.patched(owner, name, noting(getattr(owner, name))))
             yield
 
     def needed(self, roots: Sequence[Path]) -> list[Path]:

@@ -34,7 +34,10 @@ class Project:
         """From the source itself: bytecode could be stale, and has no place in a run folder."""
         vars(module)["__builtins__"] = self._builtins
         self.reads.add(path)
-        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+        exec(compile(self.code(path), str(path), "exec", dont_inherit=True), vars(module))
+
+    def code(self, path: Path) -> bytes:
+        return path.read_bytes()
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:

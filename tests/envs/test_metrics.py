@@ -43,7 +43,7 @@ def test_a_mean_per_step_weighs_all_steps_alike_and_skips_nan():
 
 
 def test_a_repeated_action_sums_terms_and_averages_metrics():
-    env = wrappers.with_kernel(wrappers.ActionRepeat(Stairs(), 2), False)
+    env = wrappers.with_runtime(wrappers.ActionRepeat(Stairs(), 2), False)
     step = env.step(
         jax.random.key(0), env.reset(jax.random.key(0))[0]._replace(state=(jnp.int32(0), jnp.array(False))), 0
     )

@@ -17,6 +17,7 @@ from purejaxgdpo import InputError, envs
 from purejaxgdpo.algorithms import ppo
 from purejaxgdpo.envs.adapters import brax_tasks
 from purejaxgdpo.envs.backends import kernel_use
+from purejaxgdpo.envs.protocol import run_with
 from purejaxgdpo.envs.rollout import batch, stepping
 from purejaxgdpo.kernels import build, kernel, machine
 from purejaxgdpo.kernels.rules import elementwise
@@ -38,7 +39,7 @@ def one_step(env):
 
 def paying(function, wanted=None):
     env = probes.Bandit(lambda action, key: {"pay": function(action)})
-    env._wants_kernel = wanted
+    run_with(env, kernel=wanted)
     return env
 
 

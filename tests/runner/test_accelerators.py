@@ -11,6 +11,7 @@ import jax
 import pytest
 from helpers import SMALL, cli, outcome, saved_arrays, spawn, summary
 
+from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo import envs
 from purejaxgdpo.algorithms import ppo
 from purejaxgdpo.core import layers
@@ -42,7 +43,7 @@ def test_an_accelerator_takes_its_size_unless_the_users_budget_is_too_small(tmp_
     large, small = planned(tmp_path), planned(tmp_path, total_steps=200_000)
     assert (large.experiment.preset_size, large.runs[0].config.num_envs) == ("accelerator", 4096)
     assert (small.experiment.preset_size, small.runs[0].config.num_envs) == ("cpu", 128)
-    assert (large.runs[0].config.matmul_precision, large.runs[0].env._physics_precision) == ("high", "highest")
+    assert (large.runs[0].config.matmul_precision, large.runs[0]runtime(.env).precision) == ("high", "highest")
     assert planned(tmp_path, num_envs=2048).runs[0].updates > 1000
 
 

@@ -21,7 +21,7 @@ def _difference(policy: TrainedPolicy, model: onnx.ModelProto, preference_input:
     """Over short episodes of observations that are spread like those of training. Each side keeps its own memory."""
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     noise = np.random.default_rng(0).normal(size=(_STEPS, _EPISODES, policy.interface.observation_size))
-    moments, feed, memory, differences = onnx_graph.normalizer(policy), {}, None, []
+    moments, feed, memory, differences = policy.state.observation_stats, {}, None, []
     lopsided = {name: float(rank) for rank, name in enumerate(policy.preference, 1)} if preference_input else None
     if lopsided:
         feed[PREFERENCE] = np.tile(np.array([*lopsided.values()], np.float32), (_EPISODES, 1))

@@ -10,11 +10,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from purejaxgdpo.core import layers, preferences
-from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs.protocol import hidden_keys
 from purejaxgdpo.runner.evaluation.trained import TrainedPolicy
-from purejaxgdpo.runner.storage import flat_state
 
 PREFERENCE, MEMORY, NEXT_MEMORY = "preference", "memory", "next_memory"
 _OPSET, _IR_VERSION = 17, 8  # Old enough for the runtimes on robots.
@@ -55,9 +53,9 @@ def input_shapes(policy: TrainedPolicy) -> dict[str, tuple[int, ...]]:
     return {name: shapes[name].shape for name in sorted(shapes) if name not in hidden_keys(policy.interface, shapes)}
 
 
-def normalizer(policy: TrainedPolicy) -> Moments | None:
-    parts = flat_state.under(policy.arrays, "observation_stats")
-    return Moments(*(parts[f"/{name}"] for name in Moments._fields)) if parts else None
+def _setting(policy: TrainedPolicy, name: str) -> Any:
+    """For a policy of a user's own it is a guess, which the comparison with JAX then judges."""
+    return (policy.saved.actor or vars(policy.config))[name]
 
 
 def _features(graph: _Graph, name: str, categories: int | None) -> str:
@@ -69,20 +67,20 @@ def _features(graph: _Graph, name: str, categories: int | None) -> str:
 
 
 def memory_size(policy: TrainedPolicy) -> int:
-    return len(policy.memory) if "gru" in policy.state.actor["params"] else 0
+    return sum(map(len, jax.tree.leaves(policy.memory))) if "gru" in policy.state.actor["params"] else 0
 
 
 def _encoded(graph: _Graph, x: str, policy: TrainedPolicy) -> str:
     """As `layers.encode`. ONNX has the channels first."""
     weights, seen, parts, end = policy.state.actor["params"], policy.interface.actor_inputs, [], 0
-    for number, image in enumerate(image for image in policy.interface._images() if image.end <= seen):
+    for number, image in enumerate(image for image in policy.interface.observation_images() if image.end <= seen):
         picture = graph.add("Reshape", graph.columns(x, image.start, image.end), np.array([-1, *image.shape], np.int64))
         picture = graph.add("Transpose", picture, perm=[0, 3, 1, 2])
         for depth, (window, stride) in enumerate(image.convolutions()):
             layer = weights[f"conv_{number}_{depth}"]
             kernel = np.reshape(layer["kernel"], (*window, -1, layers.CHANNELS)).transpose(3, 2, 0, 1)
             picture = graph.add("Conv", picture, kernel, layer["bias"], strides=[stride] * 2)
-            picture = graph.activate(picture, policy.config.activation)
+            picture = graph.activate(picture, _setting(policy, "activation"))
         parts += [graph.columns(x, end, image.start)] if image.start > end else []
         parts.append(graph.add("Flatten", graph.add("Transpose", picture, perm=[0, 2, 3, 1]), axis=1))
         end = image.end
@@ -116,7 +114,7 @@ def model(policy: TrainedPolicy, preference_input: bool) -> onnx.ModelProto:
     graph, space, inputs = _Graph(), policy.interface.action_space, input_shapes(policy)
     categories = {key or "observation": size for key, size in policy.interface.observation_categories.items()}
     x = graph.add("Concat", *(_features(graph, name, categories.get(name)) for name in inputs), axis=1)
-    if (moments := normalizer(policy)) is not None:
+    if (moments := policy.state.observation_stats) is not None:
         seen = slice(policy.interface.actor_inputs)
         x = graph.add("Mul", graph.add("Sub", x, moments.mean[seen]), jax.lax.rsqrt(moments.variance[seen] + 1e-8))
         x = graph.add("Clip", x, -10.0, 10.0)
@@ -130,12 +128,12 @@ def model(policy: TrainedPolicy, preference_input: bool) -> onnx.ModelProto:
         x = graph.add("Concat", x, _recalled(graph, x, weights["gru"]), axis=1)
         inputs[MEMORY] = (size,)
         remembered = [helper.make_tensor_value_info(NEXT_MEMORY, TensorProto.FLOAT, ["batch", size])]
-    for index in range(len(policy.config.hidden_sizes)):
-        x = graph.activate(graph.dense(x, weights[f"hidden_{index}"]), policy.config.activation)
+    for index in range(len(_setting(policy, "hidden_sizes"))):
+        x = graph.activate(graph.dense(x, weights[f"hidden_{index}"]), _setting(policy, "activation"))
     x = graph.dense(x, weights["output"])
     if isinstance(space, Box):
         x = graph.add("Reshape", x, np.array([-1, *space.shape], np.int64))
-        if policy.config.squash_actions:
+        if _setting(policy, "squash_actions"):
             x = graph.add("Where", space.bounded, graph.add("Tanh", x), x)
         x = graph.add("Add", graph.add("Mul", x, space.radius), space.center)
         x = graph.add("Round", x) if space.integer else x

@@ -10,7 +10,7 @@ import pandas as pd
 from purejaxgdpo.analysis.fronts import measuring
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import Env, limits
-from purejaxgdpo.rules.multipliers import Limit
+from purejaxgdpo.rules.limit_rewards import Limit
 from purejaxgdpo.runner.evaluation.under_preferences import Explorer
 
 CONFIRMING_EPISODES = 128

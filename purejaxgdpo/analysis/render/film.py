@@ -1,48 +1,22 @@
 """Filming one episode: the scene, beside each term's running sum."""
 
-import functools
 import math
 from pathlib import Path
 from typing import Any
 
-import jax
 import matplotlib
 import numpy as np
-from jax import Array
 from matplotlib import animation
 from matplotlib.figure import Figure
 
 from purejaxgdpo.analysis import curves
 from purejaxgdpo.analysis.render import scenes
-from purejaxgdpo.core import debugging, training
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import wrappers
-from purejaxgdpo.envs.rollout import stepping
 from purejaxgdpo.envs.rollout.stepping import Episode
 from purejaxgdpo.runner.evaluation.trained import TrainedPolicy
 
 _FRAMES_PER_SECOND = 25
-
-
-@debugging.nans_allowed
-def record(policy: TrainedPolicy, steps: int, seed: int, greedy: bool) -> list[Episode]:
-    """The episode at its start and after each step, in host memory."""
-
-    @jax.jit
-    def advance(episode: Episode, memory: Any, key: Array) -> tuple[Episode, Any, Array]:
-        action_key, env_key = jax.random.split(key)
-        memory, action = policy.act(memory, episode.observation, None if greedy else action_key)
-        episode, transition = stepping.advance(policy.env, episode, action, env_key, steps)
-        return episode, memory, transition.done
-
-    key = jax.random.key(seed)
-    with training.precision(policy.config):
-        episode, memory, done = jax.jit(functools.partial(stepping.begin, policy.env))(key), policy.memory, False
-        frames = [jax.device_get(episode)]
-        while not done:
-            episode, memory, done = advance(episode, memory, jax.random.fold_in(key, len(frames)))
-            frames += [jax.device_get(episode)] * bool(episode.sound)
-    return frames
 
 
 def write(policy: TrainedPolicy, film: Path, steps: int, seed: int, greedy: bool) -> list[Path]:
@@ -50,7 +24,7 @@ def write(policy: TrainedPolicy, film: Path, steps: int, seed: int, greedy: bool
     is_video = film.suffix.lower() == ".mp4"
     if is_video and not animation.FFMpegWriter.isAvailable():
         raise InputError("An .mp4 needs ffmpeg on the PATH. Install it, or ask for a .gif.")
-    frames = record(policy, steps, seed, greedy)
+    frames = policy.episode(steps, seed, greedy)
     inner = wrappers.innermost(policy.env)
     source = getattr(inner, "source", inner)
     repeat = math.prod(x.repeat for x in wrappers.layers(policy.env) if isinstance(x, wrappers.ActionRepeat))

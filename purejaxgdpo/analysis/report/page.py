@@ -84,7 +84,7 @@ def _blocks(
     yield from _front_blocks(trained, files, () if objectives or tradeoffs.is_swept(methods) else reference, checkpoint)
 
     yield "heading", "Returns by term"
-    if any(method.program.get("objectives") for method in methods):
+    if any(method.program["objectives"] for method in methods):
         yield "text", "A front's row is for equal shares, and its curves are means over all preferences."
     yield "text", "Interquartile means over seeds, with 95% bootstrap intervals. The return is the native one."
     if with_task := any(method.leads_with_task for method in methods):
@@ -139,7 +139,7 @@ def _front_blocks(
     methods: Sequence[Method], files: _Files, reference: Sequence[float], checkpoint: str
 ) -> Iterator[Block]:
     """The first seeds of each setting are played again, so this part needs the environment."""
-    for number, method in enumerate([m for m in methods if m.program.get("objectives")][:_MOST_FRONTS], 1):
+    for number, method in enumerate([m for m in methods if m.program["objectives"]][:_MOST_FRONTS], 1):
         yield "heading", f"The front of {method.label}"
         assert method.folder is not None
         try:

@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import mujoco
 from jax import Array
 
-from purejaxgdpo.core import jax_versions
+from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs import task_terms
 from purejaxgdpo.envs.adapters import brax_tasks, logs, robot_metrics
 from purejaxgdpo.envs.backends import physics, warp
 from purejaxgdpo.envs.options import DEFAULT_LIMIT, Maker, Options, defaults_of
-from purejaxgdpo.envs.protocol import Env, Observation, Step, traced_step
+from purejaxgdpo.envs.protocol import Env, Observation, Step, run_with, runtime, traced_step
 from purejaxgdpo.envs.sim2real import pushes, randomization
 
 with contextlib.redirect_stdout(io.StringIO()):  # MJX prints a line about each optional backend that it lacks.
@@ -27,7 +27,7 @@ with contextlib.redirect_stdout(io.StringIO()):  # MJX prints a line about each 
 
 _LAST_ACTION = "last_action_measured"  # Its ending tells `resume` that a checkpoint may lack it.
 
-jax_versions.allow_old_clip(brax.fluid)  # Swimmer needs its forces.
+jax_helpers.allow_old_clip(brax.fluid)  # Swimmer needs its forces.
 
 
 class BraxEnv(Env):
@@ -48,19 +48,19 @@ class BraxEnv(Env):
         self.randomizer, self.measure = randomizer, measure
         self.metric_units = robot_metrics.UNITS if measure else {}
         self.action_space = Box(-1.0, 1.0, (source.action_size,))  # Brax's convention: its tasks rescale it themselves.
-        self._on_warp = warp.take_over(source)
+        run_with(self, on_warp=warp.take_over(source))
         self._bind_physics()
         traced: Any = None if terms else traced_step(self)
         self.reward_weights = dict.fromkeys(terms or traced.rewards, 1.0)
         if traced and warp.is_in(traced.state):  # Its model is none of its attributes.
-            self._on_warp = True
+            run_with(self, on_warp=True)
             self._bind_physics()
 
     def _bind_physics(self) -> None:
         # Jitted so that the physics is traced once per program, and `step` can't change its argument's dicts.
         self._reset, self._step = jax.jit(self.reset_source), jax.jit(self._step_source)
         functions = self._begin, self._advance
-        self._physics = physics.Physics(self, *(warp.packing(*functions) if self._on_warp else functions))
+        self._physics = physics.Physics(self, *(warp.packing(*functions) if runtime(self).on_warp else functions))
 
     def pushed(self, state: Any, velocity: Array) -> Any:
         name = "data" if hasattr(state, "data") else "pipeline_state"

@@ -113,13 +113,13 @@ class GymnaxEnv(Env):
     only_metrics: Collection[str] = ()  # Those of info["metrics"], which are never terms.
 
     def __init__(
-        self, source: Any, params: Any, max_steps: int, split: Split | None = None, as_format_1: bool = False
+        self, source: Any, params: Any, max_steps: int, split: Split | None = None, as_is: bool = False
     ) -> None:
         self.source, self.params, self.max_steps, self.split = source, params, max_steps, split
         self.action_space, self.source_action = foreign_spaces.actions(_space(source.action_space, params))
-        if as_format_1 and isinstance(space := self.action_space, Box):
+        if as_is and isinstance(space := self.action_space, Box):
             self.action_space, self.source_action = Box(space.low, space.high), lambda action: action
-        if not as_format_1:
+        if not as_is:
             # Many environments leave this method out, or let it go stale.
             with contextlib.suppress(NotImplementedError, AttributeError, TypeError):
                 observations = _space(source.observation_space, params)
@@ -197,7 +197,7 @@ def maker(name: str) -> Maker:
         params = params.replace(**{key: value for key, value in options.own.items() if key not in arguments})
         params = episode_length.replaced(params, options.max_steps)
         limit = int(params.max_steps_in_episode)
-        env = GymnaxEnv(source, params, limit, _SPLITS.get(name, _whole), options.as_format_1)
+        env = GymnaxEnv(source, params, limit, _SPLITS.get(name, _whole), options.as_is)
         env.task = task_terms.AS_WRITTEN  # It is the benchmark's score.
         return env
 

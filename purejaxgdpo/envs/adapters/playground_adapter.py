@@ -8,9 +8,8 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from typing import Any
-from unittest import mock
 
-from purejaxgdpo.core import jax_versions
+from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.settings import dotted
 from purejaxgdpo.envs import task_terms
@@ -19,7 +18,7 @@ from purejaxgdpo.envs.backends import warp
 from purejaxgdpo.envs.options import Maker, Options
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.sim2real import randomization
-from purejaxgdpo.envs.wrappers import with_action_repeat, with_kernel
+from purejaxgdpo.envs.wrappers import with_action_repeat, with_runtime
 
 _GO1_MESHES = ("trunk", "hip", "thigh", "thigh_mirror", "calf")
 # The terms that are the task, by the first pattern that fits its name. Where none is there, the reward as written is.
@@ -76,7 +75,7 @@ def _build(name: str, options: Options) -> Env:
     env: Env = brax_adapter.BraxEnv(source, limit, None, randomizer, robot_metrics.of_mjx)
     if name in registry.dm_control_suite.ALL_ENVS and options.terms is None:  # Its logs are factors of a product.
         options = options._replace(terms={})
-    env = read_by_formula(with_kernel(env, options.kernel), options)
+    env = read_by_formula(with_runtime(env, kernel=options.kernel), options)
     named = next(terms for pattern, terms in _TASK_TERMS.items() if fnmatch.fnmatchcase(name, pattern))
     env.task = (
         task_terms.matching(named, [term for term in env.terms if term != env.remainder_term]) or task_terms.AS_WRITTEN
@@ -89,7 +88,7 @@ def _impl(options: Options) -> str:
     if options.stored is None:
         usual = "warp" if warp.is_preferred() else "jax"
     else:
-        usual = "warp" if options.stored.get("warp") and warp.can_run() else "jax"
+        usual = "warp" if options.stored["warp"] and warp.can_run() else "jax"
     impl = match(options.own.get("impl", usual), ("jax", "warp"), "impl")
     if impl == "warp" and not warp.can_run():
         raise InputError('impl = "warp" needs a CPU or an NVIDIA GPU, and an extra: pip install ".[warp]"')
@@ -114,20 +113,20 @@ def _load(registry: Any, name: str, config: Any, overrides: Mapping[str, Any]) -
     from mujoco_playground._src.manipulation.franka_emika_panda_robotiq import push_cube
     from mujoco_playground._src.manipulation.leap_hand import reorient
 
-    jax_versions.allow_old_clip(push_cube)
-    jax_versions.allow_old_clip(reorient)
+    jax_helpers.allow_old_clip(push_cube)
+    jax_helpers.allow_old_clip(reorient)
     if name.startswith("Go1") and not mjx_env.MENAGERIE_PATH.exists():
         # All that Go1 takes from the Menagerie download is five meshes, and they are only for show.
         import trimesh
 
         box = trimesh.creation.box((0.01,) * 3).export(file_type="stl")
         assets = {f"{mesh}.stl": box for mesh in _GO1_MESHES} | go1.get_assets()
-        with mock.patch.object(go1, "get_assets", lambda: assets):
+        with jax_helpers.patched(go1, "get_assets", lambda: assets):
             return registry.locomotion._envs[name](config=config, config_overrides=overrides)
+    # Reacher compares versions as text, so it takes MuJoCo 3.10 for older than 3.3, and calls this by its old name.
+    mujoco.MjSpec.find_body = mujoco.MjSpec.body
     try:
-        # Reacher compares versions as text, so it takes MuJoCo 3.10 for older than 3.3, and calls this by its old name.
-        with mock.patch.object(mujoco.MjSpec, "find_body", mujoco.MjSpec.body, create=True):
-            return registry.load(name, config, overrides)
+        return registry.load(name, config, overrides)
     except (subprocess.CalledProcessError, FileNotFoundError) as error:
         raise InputError(
             f"{name} needs MuJoCo Menagerie, and Playground could not fetch it with git: {error}"

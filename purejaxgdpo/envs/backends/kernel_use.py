@@ -5,7 +5,7 @@ import functools
 import jax
 
 from purejaxgdpo import kernels
-from purejaxgdpo.envs.protocol import Env
+from purejaxgdpo.envs.protocol import Env, runtime
 from purejaxgdpo.envs.rollout import stepping
 
 
@@ -21,7 +21,7 @@ def programs(env: Env) -> dict[str, list[kernels.Program]]:
 
 def build(env: Env) -> bool:
     """Compile and check them now, and not in the middle of another compilation. Gives whether a step runs as one."""
-    wanted = env._wants_kernel
+    wanted = runtime(env).kernel
     if wanted is False:
         return False
     built = {name: [program.kernel(bool(wanted)) for program in found] for name, found in programs(env).items()}

@@ -11,7 +11,7 @@ from purejaxgdpo import kernels
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.spaces import Discrete, Space
 from purejaxgdpo.envs.backends import warp
-from purejaxgdpo.envs.protocol import Env, Observation, Step
+from purejaxgdpo.envs.protocol import Env, Observation, Step, runtime
 
 _EXAMPLES, _LONGEST_TRIAL, _RESETS = 64, 128, 20
 
@@ -26,21 +26,21 @@ class Physics:
 
     def reset(self, key: Array, dials: Mapping[str, Array] | None = None) -> tuple[Any, Observation]:
         """An environment with dials takes these values in place of its usual ones."""
-        usual = self.env._dials
+        usual = runtime(self.env).dials
         return self._call("reset", key) if usual is None else self._call("reset", key, {**usual, **(dials or {})})
 
     def step(self, key: Array, state: Any, action: Array) -> Step:
         return self._call("step", key, state, action)
 
     def _call(self, name: str, *arguments: Any) -> Any:
-        wanted, device = self.env._wants_kernel, jax.default_backend()
+        wanted, device = runtime(self.env).kernel, jax.default_backend()
         if wanted and device != "cpu":
             raise InputError(f"kernel = true, but the kernel is for CPUs, and this is a {device}.")
-        if wanted and self.env._on_warp:
+        if wanted and runtime(self.env).on_warp:
             raise InputError("kernel = true, but the kernel compiles JAX's physics, not Warp's. Use impl = \"jax\".")
-        precision = self.env._physics_precision or jax.config.values["jax_default_matmul_precision"] or "highest"
+        precision = runtime(self.env).precision or jax.config.values["jax_default_matmul_precision"] or "highest"
         with jax.default_matmul_precision(precision):
-            if self.env._on_warp:
+            if runtime(self.env).on_warp:
                 return warp.batched_as_one(self.functions[name])(*arguments)
             if wanted is False or device != "cpu" or jax.config.values["jax_disable_jit"]:
                 return self.functions[name](*arguments)
@@ -57,7 +57,7 @@ class Physics:
         return self.programs[signature]
 
     def _starts(self, reset: Callable[..., list[np.ndarray]]) -> list[np.ndarray]:
-        return [_random_keys(_RESETS), *(np.full(_RESETS, value) for value in jax.tree.leaves(self.env._dials))]
+        return [_random_keys(_RESETS), *(np.full(_RESETS, value) for value in jax.tree.leaves(runtime(self.env).dials))]
 
     def _first_state(self, key: Array) -> list[Array]:
         return kernels.plain_arrays(self.reset(jax.random.wrap_key_data(key))[0])
@@ -106,4 +106,4 @@ def _random_actions(space: Space, *shape: int) -> np.ndarray:
 
 def of(env: Env) -> Physics:
     """Traced anew each time, as JAX would, since the user may change the environment in between."""
-    return Physics(env, env.reset, env.step) if env._dials is None else vars(env)["_physics"]
+    return Physics(env, env.reset, env.step) if runtime(env).dials is None else vars(env)["_physics"]

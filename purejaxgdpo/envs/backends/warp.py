@@ -12,13 +12,13 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.envs.sim2real.randomization import unwrapped
 
 OVERFLOW = "warp_overflow"  # The metric: 1 on a step that lost contacts or constraints.
@@ -175,7 +175,7 @@ def _growing_new_data(declared: dict[str, int]) -> Iterator[None]:
         grown = list(map(_grown, declared.values()))
         return data if grown == list(declared.values()) else make(model, device, *grown, *others)
 
-    with mock.patch.object(io, "_make_data_warp", make_grown):
+    with jax_helpers.patched(io, "_make_data_warp", make_grown):
         yield
 
 

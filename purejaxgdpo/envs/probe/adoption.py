@@ -17,10 +17,10 @@ from purejaxgdpo.envs.options import DEFAULT_LIMIT, Options
 from purejaxgdpo.envs.probe import formula, terms, trial, truncation
 from purejaxgdpo.envs.probe.reading import Read, Reading
 from purejaxgdpo.envs.probe.unwrapping import Unwrapped
-from purejaxgdpo.envs.protocol import Env, traced_step
+from purejaxgdpo.envs.protocol import Env, run_with, runtime, traced_step
 from purejaxgdpo.envs.rollout import stepping
 from purejaxgdpo.envs.sim2real import randomization
-from purejaxgdpo.envs.wrappers import OnWarp, OwnClock, with_action_repeat, with_attributes, with_kernel
+from purejaxgdpo.envs.wrappers import OnWarp, OwnClock, with_action_repeat, with_attributes, with_runtime
 from purejaxgdpo.kernels.fingerprint import fingerprint
 
 
@@ -78,7 +78,7 @@ def _foreign(source: Any, params: Any, options: Options, file: str, own_randomiz
     env.critic_only = getattr(stack.source, "critic_only", Env.critic_only)
     env.task = getattr(stack.source, "task", None)
     env.metric_units = getattr(stack.source, "metric_units", {})
-    with_kernel(env, options.kernel)
+    with_runtime(env, kernel=options.kernel)
     if options.critic_only is not None:
         env.critic_only = options.critic_only
     if not (reading := terms.stored_reading(options)):
@@ -99,7 +99,7 @@ def _foreign(source: Any, params: Any, options: Options, file: str, own_randomiz
 
 def own_repeat(source: Any, options: Options, of_wrapper: int | None = None) -> int | None:
     """The action repeat that the source asks for, unless the user's goes over it."""
-    of_config = None if options.as_format_1 else getattr(episode_length.config_of(source), "action_repeat", None)
+    of_config = None if options.as_is else getattr(episode_length.config_of(source), "action_repeat", None)
     return None if options.action_repeat else coerce(Count | None, of_wrapper or of_config, "Its action_repeat")
 
 
@@ -144,7 +144,7 @@ def _gymnax(source: Any, params: Any, options: Options) -> tuple[Any, Callable[[
     params, limit = episode_length.replaced(params, options.max_steps), options.max_steps or declared or DEFAULT_LIMIT
 
     def adapter(source: Any) -> Any:
-        return GymnaxEnv(source, params, limit, as_format_1=options.as_format_1)
+        return GymnaxEnv(source, params, limit, as_is=options.as_is)
 
     try:
         env = adapter(stack.source)
@@ -161,7 +161,7 @@ def _brax(stack: Unwrapped, options: Options, own_randomizer: Any) -> tuple[Any,
 
     declared = _limit(stack.public, stack.limit) or _limit(stack.public, episode_length.of_source(stack.source))
     limit = options.max_steps or declared or DEFAULT_LIMIT
-    if options.as_format_1:
+    if options.as_is:
         stack.randomizer = None
     randomizer = randomization.randomizer(options.randomize, own_randomizer) or stack.randomizer
 
@@ -178,9 +178,9 @@ def _compare(env: Env, public: Callable[[], Env] | None, steps: int) -> None:
     except Exception:  # It was written for gymnax 0.0.9, and only runs as we run it.
         return
     if original:
-        wanted = env._wants_kernel  # Both on JAX, so that they round alike.
-        trial.compare(with_kernel(env, False), with_kernel(original, False), steps)
-        env._wants_kernel = wanted
+        wanted = runtime(env).kernel  # Both on JAX, so that they round alike.
+        trial.compare(with_runtime(env, kernel=False), with_runtime(original, kernel=False), steps)
+        run_with(env, kernel=wanted)
 
 
 _HOST_RANDOMNESS = (
@@ -198,7 +198,7 @@ def _without_host_randomness() -> Iterator[None]:
 
 
 def _check_repeatable(env: Env, reset: Callable[[jax.Array], Any]) -> None:
-    if env._on_warp:  # No two of its traces are alike.
+    if runtime(env).on_warp:  # No two of its traces are alike.
         return
     key = jax.eval_shape(jax.random.key, 0)
     first, second = (fingerprint(jax.make_jaxpr(lambda key: reset(key))(key)) for _ in range(2))

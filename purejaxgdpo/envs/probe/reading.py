@@ -30,7 +30,7 @@ class Reading:
     own_clock: int | None = None  # The source ends at this step as if it fell.
     asks_again: bool = False  # See `GymnaxEnv`.
     resets_itself: bool = False
-    as_format_1: bool = False  # Spaces, repeats and remainders are read as that format's runs were trained.
+    as_is: bool = False  # See `Options.as_is`.
 
 
 class Read(Wrapper):

@@ -19,7 +19,7 @@ from purejaxgdpo.envs.protocol import Env
 
 
 def stored_reading(options: Options) -> Reading | None:
-    stored = options.stored and options.stored.get("reading")
+    stored = options.stored and options.stored["reading"]
     return Reading(**stored) if stored else None
 
 
@@ -31,8 +31,8 @@ def read_by_formula(env: Env, options: Options) -> Env:
 def terms_of(env: Any, traced: Formula, samples: Samples | None, options: Options) -> Reading:
     names = [name for name in (*env.terms, *env.metric_names) if name not in logs.DOUBTFUL_MARKS]
     dt = float(env.source.dt) if hasattr(env.source, "mjx_model") and hasattr(env.source, "dt") else 1.0
-    if options.stored and options.as_format_1:
-        return _as_format_1(env, options.stored["terms"], samples, dt)
+    if options.stored and options.as_is:
+        return _of_stored_terms(env, options.stored["terms"], samples, dt)
     if options.terms is None:
         candidates = {name: traced.logged[name] for name in names if name not in env.only_metrics}
         return fitting.fit(traced.reward, candidates, env.terms, samples, dt)
@@ -53,8 +53,8 @@ def _named(terms: Mapping[str, float | None], logged: list[str]) -> dict[str, fl
     return {spellings[name]: factor for name, factor in match_keys(terms, spellings, "logged scalar").items()}
 
 
-def _as_format_1(env: Env, terms: Mapping[str, float], samples: Samples | None, dt: float) -> Reading:
-    """All that was offered was a term, and all had one factor: 1 or dt, whichever missed the reward less often."""
+def _of_stored_terms(env: Env, terms: Mapping[str, float], samples: Samples | None, dt: float) -> Reading:
+    """For a run that stored no factors, and gave all terms one: 1 or dt, whichever missed the reward less often."""
     offered = {logs.term_name(name): name for name in env.terms} | {name: name for name in env.terms}
     names = [offered[term] for term in terms if term in offered]
 
@@ -64,7 +64,7 @@ def _as_format_1(env: Env, terms: Mapping[str, float], samples: Samples | None, 
         parts = factor * np.array([samples.logged[name] for name in names])
         return np.sum(np.abs(samples.reward - parts.sum(axis=0)) > fitting.TOLERANCE * np.abs(parts).sum(axis=0))
 
-    return Reading(dict.fromkeys(names, min(dt, 1.0, key=misses)), RESIDUAL in terms, as_format_1=True)
+    return Reading(dict.fromkeys(names, min(dt, 1.0, key=misses)), RESIDUAL in terms, as_is=True)
 
 
 def with_named_terms(env: Env, options: Options) -> Env:

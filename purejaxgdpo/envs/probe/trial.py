@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purejaxgdpo.core import debugging
+from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs.protocol import Env, settled
-from purejaxgdpo.envs.rollout import stepping
 
 _ENVS, _STEPS, _LONGEST_COMPARISON = 16, 64, 1000
 
@@ -33,7 +32,7 @@ def _steady(state: Any, like: Any) -> Any:
     return jax.tree.map(lambda new, old: jnp.asarray(new, jnp.asarray(old).dtype), state, like)
 
 
-@debugging.nans_allowed
+@jax_helpers.nans_allowed
 def samples(env: Env) -> Samples:
     def episodes(start_key: Array, keys: Array) -> Any:
         start = settled(env, env.reset(start_key)[0]), jnp.int32(1)
@@ -42,7 +41,7 @@ def samples(env: Env) -> Samples:
             action_key, step_key = jax.random.split(key)
             step: Any = env.step(step_key, carry[0], env.action_space.random(action_key))
             done = step.terminated | step.truncated | (carry[1] >= env.max_steps) | jnp.isnan(step.native_reward)
-            after = stepping.where(done, start, (_steady(step.state, carry[0]), carry[1] + 1))
+            after = jax_helpers.where(done, start, (_steady(step.state, carry[0]), carry[1] + 1))
             return after, (step.native_reward, {**(step.metrics or {}), **step.rewards}, step.terminated, carry[1])
 
         return jax.lax.scan(one_step, start, keys)[1]
@@ -51,7 +50,7 @@ def samples(env: Env) -> Samples:
     return Samples(*jax.tree.map(lambda x: x[np.isfinite(results[0])].astype(float), results))
 
 
-@debugging.nans_allowed
+@jax_helpers.nans_allowed
 def compare(ours: Env, public: Env, steps: int) -> None:
     """Refuse unless, on the same keys and actions, first episodes pay, look and end alike.
 

@@ -40,12 +40,12 @@ def with_time_limit(reading: Reading, env: Any, traced: Formula, samples: Sample
         resets_itself &= folded
     else:
         folded = always_ends or bool(_clocks(traced.terminated, declared, getattr(env.source, "dt", None)))
-    if resets_itself and not reading.as_format_1:
+    if resets_itself and not reading.as_is:
         raise InputError(
             f"{type(env.source).__name__}.step resets by itself at its step limit, which hides the last observation. "
             "Leave the reset to us, or give that observation as info['final_observation']."
         )
-    if folded and declared and not env.tells_falls_apart and not reading.as_format_1:
+    if folded and declared and not env.tells_falls_apart and not reading.as_is:
         return dataclasses.replace(reading, own_clock=declared)
     return reading
 

@@ -9,28 +9,48 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purejaxgdpo.core import moments
+from purejaxgdpo.core import devices, jax_helpers, moments
 from purejaxgdpo.core.contract import Policy
+from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs.protocol import Env
+from purejaxgdpo.envs.protocol import Env, runtime
 from purejaxgdpo.envs.rollout import stepping
 from purejaxgdpo.envs.rollout.stepping import Episode, Transition
 from purejaxgdpo.rules import endings
 
-__all__ = ["collect", "evaluate"]
+__all__ = ["evaluate", "roll_out"]
 
 Record = TypeVar("Record")
 LATEST = 2**31 - 1
 
 
+def roll_out(
+    env: Env, decide: Callable[[Array], Array], count: int, squash: bool, key: Array, same_start: int = 1
+) -> Transition:
+    """This device's share of `count` whole episodes, [max_steps, N, ...]. `decide(observations)` gives logits."""
+    noise_key, env_key = jax.random.split(key)
+    space = env.action_space
+
+    def act(observation: Array, noise: Array) -> tuple[Array, tuple[Array, Array]]:
+        logits = decide(observation)
+        action = space.sample(logits, noise)
+        return space.to_env(action, squash), (logits, action)
+
+    noise = space.noise(noise_key, env.max_steps, count // devices.count())
+    records, steps = collect(env, act, noise, env_key, same_start)
+    return steps.taken(space, *records)
+
+
 def collect(
     env: Env, act: Callable[[Array, Array], tuple[Array, Record]], noise: Array, key: Array, same_start: int = 1
 ) -> tuple[Record, Transition]:
-    """Play one episode for each column of `noise`, which is [max_steps, N, ...]. `act` is as in `batch.collect`.
+    """Play one episode for each column of `noise`. `act(observations, noise)` gives the actions, and any record.
 
     Each run of `same_start` neighbouring episodes shares a start state. Steps after an episode's end are invalid,
     and so is all of an episode that went non-finite, since its return is unknown.
     """
+    if runtime(env).curriculum:
+        raise InputError("A curriculum needs an algorithm whose environments run on, such as ppo or gdpo.")
     steps, count = noise.shape[:2]
     start_key, step_key = jax.random.split(key)
     starts = jax.vmap(lambda key: stepping.begin(env, key))(jax.random.split(start_key, count // same_start))
@@ -83,8 +103,8 @@ def play(env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool, until
         action_keys = None if greedy else _keys(action_key, trial.numbers)
         memory, action = jax.vmap(policy.act)(trial.memory, trial.episodes.observation, action_keys)
         episodes, running, step = _advance(env, trial.episodes, trial.running, action, _keys(step_key, trial.numbers))
-        last = stepping.where(step.valid, step.rewards, trial.last_rewards)
-        peak = stepping.where(step.valid, jnp.maximum(step.rewards, trial.peak_rewards), trial.peak_rewards)
+        last = jax_helpers.where(step.valid, step.rewards, trial.last_rewards)
+        peak = jax_helpers.where(step.valid, jnp.maximum(step.rewards, trial.peak_rewards), trial.peak_rewards)
         terminated = trial.terminated | step.terminated
         return Trial(trial.time + 1, trial.numbers, episodes, running, terminated, memory, last, peak)
 
@@ -112,7 +132,7 @@ def trial_conduct(env: Env, trial: Trial, count: int, weights: Array, is_task: n
     counted = ended.sound & (trial.numbers < count)
     at_goal = endings.at_goal(ended, trial.last_rewards, trial.terminated & counted, weights, is_task)
     lost = (trial.terminated & ~at_goal) * (stepping.step_limit(env) - ended.length)
-    peaks = moments.mean(stepping.where(counted, trial.peak_rewards, 0.0), counted)
+    peaks = moments.mean(jax_helpers.where(counted, trial.peak_rewards, 0.0), counted)
     ends = {"goal_rate": moments.mean(at_goal, counted), "lost_steps": moments.mean(lost, counted)}
     return ends | {f"peak/{term}": peaks[index] for index, term in enumerate(env.terms)}
 
@@ -144,4 +164,4 @@ def _advance(
         name: getattr(transition, name) & running for name in ("terminated", "truncated", "valid", "broken", "finished")
     }
     transition = transition._replace(**flags)
-    return stepping.where(running, after, before), running & ~transition.done, transition
+    return jax_helpers.where(running, after, before), running & ~transition.done, transition

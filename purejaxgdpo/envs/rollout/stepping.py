@@ -9,10 +9,11 @@ from jax import Array
 
 from purejaxgdpo.core import devices, moments
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.spaces import Space
 from purejaxgdpo.envs.backends import physics
 from purejaxgdpo.envs.protocol import Env, check_critic_only, settled
 
-__all__ = ["Episode", "Transition", "episode_metrics", "episode_terms"]
+__all__ = ["Transition", "episode_metrics", "discount_rate"]
 
 _LARGEST = 1e15  # Beyond this a value is as bad as infinity, because the sum of its squares overflows.
 
@@ -23,8 +24,8 @@ class Episode(NamedTuple):
     sound: Array  # Whether everything so far was finite.
     length: Array
     totals: Array  # [K + 1]: each term's sum so far, then the native return.
-    measured: Array | None = None  # [2, M]: each metric's sum so far, and the number of steps that had it.
-    infinities_measured: Array | None = None  # [M]: the number of steps on which each metric was infinite.
+    measured: Array  # [2, M]: each metric's sum so far, and the number of steps that had it.
+    infinities_measured: Array  # [M]: the number of steps on which each metric was infinite.
 
 
 class Transition(NamedTuple):
@@ -38,12 +39,18 @@ class Transition(NamedTuple):
     finished: Array  # A whole episode ended here, so its `totals` and `length` may be reported.
     totals: Array
     length: Array
-    measured: Array | None = None
-    readings: Array | None = None  # [2, M]: each metric at this step, and whether the step had it.
+    measured: Array
+    readings: Array  # [2, M]: each metric at this step, and whether the step had it.
+    infinities: Array  # [M]: on how many of the episode's steps so far each metric was infinite.
+    is_infinite: Array  # [M]: whether it is at this step.
     memory: Any = None  # A recurrent policy's, from before the observation.
     next_memory: Any = None  # After it, and before any reset.
-    infinities: Array | None = None  # [M]: on how many of the episode's steps so far each metric was infinite.
-    is_infinite: Array | None = None  # [M]: whether it is at this step.
+    logits: Any = None  # Of the policy. `roll_out` fills in this and the rest.
+    action: Any = None  # As it was drawn, before the environment's bounds.
+    log_prob: Any = None
+
+    def taken(self, space: Space, logits: Array, action: Array) -> "Transition":
+        return self._replace(logits=logits, action=action, log_prob=space.distribution(logits).log_prob(action))
 
     @property
     def done(self) -> Array:
@@ -83,9 +90,9 @@ def advance(env: Env, episode: Episode, action: Array, key: Array, limit: Array 
     metrics = jnp.stack(reported) if reported else jnp.zeros(0, jnp.float32)
     known = sound & (jnp.abs(metrics) < _LARGEST)
     readings = jnp.stack([jnp.where(known, metrics, 0.0), known.astype(jnp.float32)])
-    measured = readings + (0.0 if episode.measured is None else episode.measured)
+    measured = readings + episode.measured
     is_infinite = sound & (jnp.abs(metrics) >= _LARGEST)
-    infinities = is_infinite + (jnp.float32(0) if episode.infinities_measured is None else episode.infinities_measured)
+    infinities = is_infinite + episode.infinities_measured
     terminated = sound & jnp.asarray(step.terminated, bool).reshape(())
     timed_out = jnp.asarray(step.truncated, bool).reshape(()) | (length >= step_limit(env))
     transition = Transition(
@@ -118,6 +125,11 @@ def step_limit(env: Env) -> int:
     return min(int(env.max_steps), 2**31 - 2)
 
 
+def discount_rate(env: Env, gamma: Any) -> Array:
+    """1 over the horizon, which is how many steps ahead a reward still counts."""
+    return jnp.maximum(1 - gamma, 1 / step_limit(env))
+
+
 def _scalar(value: Any, what: str) -> Array:
     if jnp.size(value) != 1:
         raise InputError(f"{what} must be one number, but it has the shape {jnp.shape(value)}.")
@@ -130,24 +142,14 @@ def _as_before(new: Any, old: Array) -> Array:
     return jnp.asarray(new, old.dtype)
 
 
-def where(condition: Array, if_true: Any, if_false: Any) -> Any:
-    """Choose between two pytrees along their leading axes."""
-
-    def choose(a: Array, b: Array) -> Array:
-        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, jnp.ndim(a))), a, b)
-
-    return jax.tree.map(choose, if_true, if_false)
-
-
 def episode_metrics(env: Env, transitions: Transition) -> dict[str, Array]:
-    """Means over the whole episodes that ended in a batch; NaN if there were none."""
-    return summarize(env, transitions, transitions.finished, transitions.terminated, transitions.broken)
-
-
-def episode_terms(transitions: Transition) -> Array:
-    """[K]: each term's mean sum over those episodes."""
-    ended = moments.mean(transitions.finished, transitions.valid) > 0
-    return jnp.where(ended, moments.mean(transitions.totals[..., :-1], transitions.finished), jnp.nan)
+    """Means over the whole episodes that ended in a batch, NaN if there were none, and the policy's entropy."""
+    metrics = summarize(env, transitions, transitions.finished, transitions.terminated, transitions.broken)
+    if transitions.logits is not None:
+        metrics["entropy"] = moments.mean(
+            env.action_space.distribution(transitions.logits).entropy(), transitions.valid
+        )
+    return metrics
 
 
 def summarize(env: Env, ends: Any, finished: Array, terminated: Array, broken: Array) -> dict[str, Array]:
@@ -163,7 +165,7 @@ def summarize(env: Env, ends: Any, finished: Array, terminated: Array, broken: A
     }
     unknown = 0.0 if jax.config.values["jax_debug_nans"] else jnp.nan
     means = {name: jnp.where(episodes > 0, mean, unknown) for name, mean in means.items()}
-    if env.metric_names and ends.measured is not None:
+    if env.metric_names:
         sums, counts = moments.mean(ends.measured, finished)
         metrics = jnp.where(counts > 0, moments.divide(sums, counts), unknown)
         means |= {f"metrics/{name}": metrics[index] for index, name in enumerate(env.metric_names)}

@@ -15,7 +15,7 @@ from purejaxgdpo.core.settings import Count, NonNegative, Range, coerce
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs import limits
 from purejaxgdpo.envs.backends import physics
-from purejaxgdpo.envs.protocol import Env, Observation, Step, traced_step
+from purejaxgdpo.envs.protocol import Env, Observation, Step, run_with, traced_step
 from purejaxgdpo.envs.sim2real import curricula, dials
 from purejaxgdpo.envs.wrappers import Wrapper
 
@@ -66,12 +66,13 @@ class Conditioned(Wrapper):
 
     def __init__(self, inner: Env, conditions: Conditions, most: Mapping[str, float] = {}) -> None:
         super().__init__(inner)
-        self.conditions, self._curriculum = conditions, conditions.curriculum
+        self.conditions = conditions
         self.longest_delay = int(max(conditions.action_delay[-1], most.get("delay", 0)))
         # A negative delay or noise stands for the conditions' own.
         usual = {"mass": 1.0, "friction": 1.0, "delay": -1.0, "noise": -1.0, "push": conditions.push}
-        used = {*most, *["push"] * bool(conditions.push), *dials.LEVELS * bool(self._curriculum)}
-        self._dials = {name: np.float32(usual.get(name, 1.0)) for name in sorted(used)}
+        used = {*most, *["push"] * bool(conditions.push), *dials.LEVELS * bool(self.conditions.curriculum)}
+        values = {name: np.float32(usual.get(name, 1.0)) for name in sorted(used)}
+        run_with(self, dials=values, curriculum=conditions.curriculum)
         self.is_noisy = any(conditions.observation_noise) or "noise" in most
         self.turns_inner = bool(used & {*dials.FACTORS, "push", *dials.levels_read(inner)})
         self._check()
@@ -84,8 +85,8 @@ class Conditioned(Wrapper):
             raise InputError(f"observation_noise has {given} values. Give one, or one for each of the {seen} observed.")
         if self.is_noisy and all(categories for _, categories in self._sensed_parts()):
             raise InputError("observation_noise needs an observation that is not discrete.")
-        if self._curriculum:
-            limits.of_episodes(self.inner, self._curriculum.at_most, self._curriculum.at_least)
+        if curriculum := self.conditions.curriculum:
+            limits.of_episodes(self.inner, curriculum.at_most, curriculum.at_least)
             if not (self.is_noisy or self.turns_inner):
                 raise InputError(
                     "A curriculum needs something to make harder: observation_noise, push, or an environment with "

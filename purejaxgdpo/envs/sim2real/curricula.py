@@ -11,7 +11,7 @@ from purejaxgdpo.core import devices, moments
 from purejaxgdpo.core.errors import match_keys
 from purejaxgdpo.core.settings import Fraction, coerce, coerced, field_types
 from purejaxgdpo.envs import limits
-from purejaxgdpo.envs.protocol import Env
+from purejaxgdpo.envs.protocol import Env, runtime
 from purejaxgdpo.envs.rollout.stepping import Transition
 
 
@@ -43,12 +43,12 @@ def option(typed: Any) -> Curriculum | None:
 
 
 def first_level(env: Env, count: int) -> Level | None:
-    return env._curriculum and Level(*jnp.zeros((2, count), jnp.float32))
+    return runtime(env).curriculum and Level(*jnp.zeros((2, count), jnp.float32))
 
 
 def at_progress(env: Env, level: Level, progress: Array) -> Level:
     progress = jnp.full_like(level.progress, progress)
-    is_earned = env._curriculum.at_most or env._curriculum.at_least
+    is_earned = runtime(env).curriculum.at_most or runtime(env).curriculum.at_least
     return Level(progress, level.difficulty if is_earned else jnp.minimum(2 * progress, 1))
 
 
@@ -57,11 +57,12 @@ def after(env: Env, level: Level | None, steps: Transition) -> Level | None:
 
     It moves by episodes, not by updates, so it can't run ahead of the long episodes that are to judge it.
     """
-    if level is None or not (bounds := limits.of_episodes(env, env._curriculum.at_most, env._curriculum.at_least)):
+    curriculum = runtime(env).curriculum
+    if level is None or not (bounds := limits.of_episodes(env, curriculum.at_most, curriculum.at_least)):
         return level
     passed = jnp.all(jnp.stack([x.sign * (_result(env, steps, x.column) - x.bound) >= 0 for x in bounds]), axis=0)
     balance, ended = devices.mean((jnp.sum(steps.finished * (2.0 * passed - 1)), jnp.sum(1.0 * steps.finished)))
-    rise = env._curriculum.step * balance / jnp.maximum(ended, len(level.difficulty))
+    rise = curriculum.step * balance / jnp.maximum(ended, len(level.difficulty))
     return level._replace(difficulty=jnp.clip(level.difficulty + rise, 0, 1).astype(jnp.float32))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from jax import Array
 
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.envs.protocol import Env
+from purejaxgdpo.envs.protocol import Env, run_with
 from purejaxgdpo.envs.sim2real import pushes, randomization
 from purejaxgdpo.envs.wrappers import Wrapper, innermost
 
@@ -28,7 +28,7 @@ def turned(env: Env, dials: Mapping[str, Array], push_interval: int) -> Any:
     levels = {name: dials[name] for name in levels_read(env) if name in dials}
     factors = {name: dials[name] for name in FACTORS if name in dials}
     clone: Any = copy.copy(env)
-    vars(clone)["_wants_kernel"] = False  # A user's class may be frozen.
+    run_with(clone, kernel=False)
     if isinstance(env, Wrapper):
         clone.inner = turned(env.inner, dials, push_interval)
     elif _is_physics(env):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jax.extend import core
 
-from purejaxgdpo.core import jax_versions
+from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.kernels.graph import INT, Graph, Node
 from purejaxgdpo.kernels.interpreter import Interpreter, Scalars, each, rule, scalar_type
 from purejaxgdpo.kernels.rules.elementwise import choose
@@ -97,7 +97,7 @@ def _cost(jaxpr: core.Jaxpr) -> int:
 @rule("scan")
 def _scan(interpreter: Interpreter, equation: Any, *operands: Scalars) -> list[Scalars]:
     params, graph = equation.params, interpreter.graph
-    body, length, (fixed, carried) = params["jaxpr"], params["length"], jax_versions.scan_counts(params)
+    body, length, (fixed, carried) = params["jaxpr"], params["length"], jax_helpers.scan_counts(params)
     constants, first, inputs = _parts(operands, fixed, carried)
     stacks = [var.aval for var in equation.outvars[carried:]]
     state = first + [interpreter.constants(np.zeros(aval.shape), scalar_type(aval.dtype)) for aval in stacks]

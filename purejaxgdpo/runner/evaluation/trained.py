@@ -4,28 +4,28 @@ import functools
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from purejaxgdpo import aliases
-from purejaxgdpo.core import contract, debugging, preferences, training
+from purejaxgdpo.core import jax_helpers, preferences, training
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import Env
+from purejaxgdpo.envs.description import Described
 from purejaxgdpo.envs.protocol import hidden_keys
-from purejaxgdpo.runner.evaluation import player
-from purejaxgdpo.runner.evaluation.policy_state import PolicyState, real_env
+from purejaxgdpo.runner.evaluation import scoring
+from purejaxgdpo.runner.evaluation.player import Case, Player
 from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage import flat_state, keeping
 from purejaxgdpo.runner.storage.flat_state import Arrays
 from purejaxgdpo.runner.storage.folder import Folder
 from purejaxgdpo.runner.storage.stored import Stored
-from purejaxgdpo.runner.training import placement
 
 __all__ = ["TrainedPolicy", "load_policy"]
 
@@ -47,7 +47,7 @@ def saved_state(folder: Folder, run: int, checkpoint: str | float = keeping.LAST
             row = wave.runs.index(run)
             if wave.diverged_at[row]:
                 raise InputError(f"Run {run} of {folder.path} diverged, so it has no policy. Choose another run.")
-            return {name: rows[row] for name, rows in wave.arrays.items()}
+            return wave.of_row(row)
     raise _no_checkpoint(folder, f"of run {run}")
 
 
@@ -59,7 +59,7 @@ def chosen_policies(folder: Folder, checkpoint: str | float) -> Iterator[keeping
     return itertools.chain([first], waves)
 
 
-@debugging.nans_allowed
+@jax_helpers.nans_allowed
 def evaluate(
     folder: Folder,
     episodes: int | None = None,
@@ -69,34 +69,27 @@ def evaluate(
     env_options: Mapping[str, Any] = {},
 ) -> list[dict[str, Any]]:
     """Evaluate every run that has a checkpoint. By default this repeats the final evaluation."""
-    waves, stored = chosen_policies(folder, checkpoint), Stored(folder, overrides=env_options).plan()
-    evaluators: dict[int, player.Evaluator] = {}
-    record, results = folder.read_record(), []
+    waves, stored = chosen_policies(folder, checkpoint), Stored(folder, overrides=env_options)
+    players: dict[int, Player] = {}
+    results = []
     for wave in waves:
-        runs = [stored.runs[index] for index in wave.runs]
-        if runs[0].program not in evaluators or evaluators[runs[0].program].placement.width < len(runs):
-            count, policies = episodes or stored.experiment.eval_episodes, PolicyState(stored.algorithm, runs[0])
-            where = placement.place(len(runs))
-            evaluators[runs[0].program] = player.Evaluator(runs[0], policies, where, count, greedy, preference)
-        scores = evaluators[runs[0].program](runs, wave.arrays)
-        trained_as = record["programs"][record["runs"][runs[0].id]["program"]]
+        runs = list(map(stored.run, wave.runs))
+        first, trained_as = runs[0], stored.program(runs[0].id)
+        shares = preferences.shares(stored.preference_space(first), preference)
+        if first.program not in players or players[first.program].placement.width < len(runs):
+            policy, count = stored.policy(first, wave.of_row(0)), episodes or stored.settings.eval_episodes
+            example = Case.of(first, policy, wave.of_row(0), shares)
+            players[first.program] = Player(first, policy, example, len(runs), count, greedy)
+        scores = scoring.scores(players[first.program], runs, wave.arrays, shares)
         for row, run in enumerate(runs):
-            update, end = wave.updates[row], wave.diverged_at[row]
-            entry = player.result(run, update, end, scores[row])
+            update = wave.updates[row]
+            entry = scoring.result(run, update, wave.diverged_at[row], scores[row])
             if entry["status"] != "diverged":  # By the record, since other options may change an update's size.
                 status = "finished" if update == trained_as["updates"] else "unfinished"
                 entry["status"] = "earlier" if wave.is_earlier[row] else status
                 entry["env_steps"] = update * trained_as["steps_per_update"]
             results.append(entry)
     return sorted(results, key=lambda entry: entry["id"])
-
-
-class Steering(NamedTuple):
-    """What lets a policy for a whole front change its preference."""
-
-    space: preferences.Space
-    shares: Any
-    policy_at: Callable[[Array], contract.Policy]
 
 
 class TrainedPolicy:
@@ -107,28 +100,29 @@ class TrainedPolicy:
     A policy for a whole front acts by its `preference`, and a call may give another without compiling again.
     """
 
-    def __init__(self, run: Run, policy: contract.Policy, state: Any, steering: Steering | None = None) -> None:
-        self._run, self._steering, self.config, self.state = run, steering, run.config, state
+    def __init__(self, stored: Stored, run: Run, arrays: Arrays, preference: Mapping[str, Any] | None) -> None:
+        self._run, self._space, self.config = run, stored.preference_space(run), run.config
         self.interface = run.env  # The environment's observations and actions, which need none of its code.
-        self.act, self.memory = policy
+        self.state, self.saved = flat_state.nested(arrays), stored.policy(run, arrays)
+        self._case = Case.of(run, self.saved, arrays, preferences.shares(self._space, preference))
+        self.act, self.memory = self._under(self._case.preference)
         self._actions = jax.jit(jax.vmap(self._action, in_axes=(0, 0, 0, None)))
 
     @property
     def preference(self) -> dict[str, float]:
         """Each objective's share. Empty for a policy that takes no preference."""
-        if not self._steering:
-            return {}
-        return dict(zip(self._steering.space.objectives, self._steering.shares.tolist(), strict=True))
+        return dict(zip(self._space.objectives, self._case.preference.tolist(), strict=True)) if self._space else {}
 
     @functools.cached_property
     def env(self) -> Env:
         """The environment itself, built when it is first asked for."""
-        return real_env(self._run)
+        return self.interface.real() if isinstance(self.interface, Described) else self.interface
 
-    @property
-    def arrays(self) -> Arrays:
-        """The state by the names that the built-in algorithms use."""
-        return {aliases.current_name(name): x for name, x in flat_state.named(self.state).items()}
+    @jax_helpers.nans_allowed
+    def episode(self, steps: int, seed: int = 0, greedy: bool = False) -> list[Any]:
+        """One episode of at most so many steps: the simulator and the totals at its start, and after each step."""
+        case = self._case._replace(seed=np.uint32(seed))
+        return list(Player(self._run._replace(env=self.env), self.saved, case, 1, 1, greedy).frames(case, steps))
 
     def __call__(
         self, observation: Any, key: Array | None = None, preference: Mapping[str, Any] | None = None
@@ -145,7 +139,7 @@ class TrainedPolicy:
         preference: Mapping[str, Any] | None = None,
     ) -> tuple[Array, Any]:
         """The action, and the memory to pass with the next observation. None starts an episode."""
-        shares = None if preference is None else preferences.shares(self._steering and self._steering.space, preference)
+        shares = None if preference is None else preferences.shares(self._space, preference)
         expected = self.interface.observation_shapes
         hidden = {}
         if isinstance(expected, Mapping):
@@ -169,8 +163,11 @@ class TrainedPolicy:
         memory, actions = self._actions(memory, rows, None if key is None else jax.random.split(key, count), shares)
         return jax.tree.map(lambda x: x.reshape(leading + x.shape[1:]), (actions, memory))
 
+    def _under(self, shares: Any) -> Any:
+        return self.saved(jax.tree.map(jnp.asarray, self._case.arrays), self._case.floats, shares)
+
     def _action(self, memory: Any, observation: Any, key: Array | None, shares: Array | None) -> tuple[Any, Array]:
-        act = self._steering.policy_at(shares).act if self._steering and shares is not None else self.act
+        act = self.act if shares is None else self._under(shares).act
         with training.precision(self.config):
             return act(memory, self.interface.flatten(observation), key)
 
@@ -182,16 +179,11 @@ def load_policy(
     checkpoint: str | float = keeping.LAST,
     env_options: Mapping[str, Any] = {},
 ) -> TrainedPolicy:
-    """The policy of one run of a run folder. This runs the folder's copy of the algorithm, not the environment.
+    """The policy of one run of a run folder. It needs neither the algorithm's code nor the environment's.
 
     `preference` weighs the objectives of a policy for a whole front, as in {"forward": 3, "control": 1}.
     `checkpoint` is "last", "best" or a number of steps. `env_options` go over the run's own in `policy.env`.
     """
     opened = Folder(Path(folder).expanduser())
     arrays, stored = saved_state(opened, run, checkpoint), Stored(opened, overrides=env_options)
-    chosen = stored.run(run)
-    policies = PolicyState(stored.algorithm, chosen)
-    state, shares = policies.restore(arrays), preferences.shares(policies.preference_space, preference)
-    policy_at = functools.partial(policies.policy, chosen.config, state)
-    steering = policies.preference_space and Steering(policies.preference_space, shares, policy_at)
-    return TrainedPolicy(chosen, policy_at(shares), state, steering or None)
+    return TrainedPolicy(stored, stored.run(run, with_env=False), arrays, preference)

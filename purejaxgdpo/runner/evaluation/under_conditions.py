@@ -1,27 +1,20 @@
 """Playing a folder's policies with another mass, friction, delay, push or noise. All values share one compilation."""
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from purejaxgdpo.core import debugging, jax_versions, preferences, training
+from purejaxgdpo.core import jax_helpers, training
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import Env
-from purejaxgdpo.envs.rollout import episodes, stepping
+from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.envs.sim2real import conditions
 from purejaxgdpo.runner.evaluation import trained
-from purejaxgdpo.runner.evaluation.policy_state import PolicyState
-from purejaxgdpo.runner.experiment.plan import Run
-from purejaxgdpo.runner.storage import keeping, record
-from purejaxgdpo.runner.storage.flat_state import Arrays
+from purejaxgdpo.runner.evaluation.player import Case, Player, rows_that_fit
+from purejaxgdpo.runner.storage import keeping
 from purejaxgdpo.runner.storage.folder import Folder
 from purejaxgdpo.runner.storage.stored import Stored
-from purejaxgdpo.runner.training import program
 
 Changes = Mapping[str, Sequence[float]]
 USUAL: Changes = {
@@ -32,7 +25,7 @@ USUAL: Changes = {
 }
 
 
-@debugging.nans_allowed
+@jax_helpers.nans_allowed
 def measure(
     folder: Folder,
     changes: Changes,
@@ -43,21 +36,26 @@ def measure(
     env_options: Mapping[str, Any] = {},
 ) -> list[dict[str, Any]]:
     """A row for each run, quantity and value, with one quantity changed at a time. All meet the same starts."""
-    waves = trained.chosen_policies(folder, checkpoint)
-    plan, rows = Stored(folder, overrides=env_options).plan(), []
-
-    @functools.cache
-    def player(number: int) -> _Player:
-        run = plan.programs[number][0]
-        policies = PolicyState(plan.algorithm, run)
-        shares = preferences.shares(policies.preference_space, preference) if policies.preference_space else None
-        return _Player(run, policies, changes or dict(_possible(run.env)), count, greedy, shares)
-
+    waves, stored = trained.chosen_policies(folder, checkpoint), Stored(folder, overrides=env_options)
+    rows = []
     for wave in waves:
-        for row, number in enumerate(wave.runs):
-            if not wave.diverged_at[row]:
-                run, arrays = plan.runs[number], {name: x[row] for name, x in wave.arrays.items()}
-                rows += [{"run": number, **result} for result in player(run.program).play(run, arrays)]
+        first = stored.run(wave.runs[0])
+        wanted, space = changes or dict(_possible(first.env)), stored.preference_space(first)
+        with training.precision(first.config):
+            env = conditions.adjustable(first.env, {name: max(values) for name, values in wanted.items()})
+        policy, shares = stored.policy(first, wave.of_row(0)), space.vector(preference) if space else None
+        labels, cases = [], []
+        for row in (row for row, end in enumerate(wave.diverged_at) if not end):
+            usual = Case.of(stored.run(wave.runs[row]), policy, wave.of_row(row), shares)
+            for name, value in ((name, value) for name, values in wanted.items() for value in values):
+                labels.append({"run": wave.runs[row], "changed": name, "value": value})
+                cases.append(usual._replace(dials=runtime(env).dials | {name: np.float32(value)}))
+        if cases:
+            run = first._replace(env=env)
+            results = Player(run, policy, cases[0], min(len(cases), rows_that_fit(run, count)), count, greedy).play(
+                cases
+            )
+            rows += [label | {key: float(x[i]) for key, x in results.items()} for i, label in enumerate(labels)]
     return rows
 
 
@@ -68,34 +66,3 @@ def _possible(env: Env) -> Iterator[tuple[str, Sequence[float]]]:
         except InputError:
             continue
         yield name, values
-
-
-class _Player:
-    def __init__(
-        self, run: Run, policies: PolicyState, changes: Changes, count: int, greedy: bool, shares: Any
-    ) -> None:
-        with training.precision(run.config):
-            self.env = conditions.adjustable(run.env, {name: max(values) for name, values in changes.items()})
-        record.uses_kernel(run._replace(env=self.env))
-        self.policies, self.changes = policies, changes
-
-        def evaluate(config: Any, arrays: Arrays, key: Array, dials: dict[str, Array]) -> dict[str, Array]:
-            with program.tracing(policies.algorithm, config, "policy"):
-                policy = policies.policy(config, policies.restore(arrays), shares)
-                trial = episodes.begin_trial(self.env, policy, key, jnp.arange(count), count, dials)
-                trial = episodes.play(self.env, policy, key, trial, greedy, stepping.step_limit(self.env))
-                return episodes.trial_results(self.env, trial, count)
-
-        lowered = jax.jit(evaluate).lower(*self._inputs(run, policies.shapes), self.env._dials)
-        self.evaluate = program.compile_soon(lowered, **jax_versions.QUICKER_CODE_GENERATOR).result()
-
-    def _inputs(self, run: Run, arrays: Arrays) -> tuple[Any, Arrays, Array]:
-        key = training.evaluation_key(jax.random.key(run.seed))
-        return jax.tree.map(np.float32, run.config), self.policies.select(arrays), key
-
-    def play(self, run: Run, arrays: Arrays) -> Iterator[dict[str, Any]]:
-        inputs = self._inputs(run, arrays)
-        for name, values in self.changes.items():
-            for value in values:
-                results = self.evaluate(*inputs, self.env._dials | {name: np.float32(value)})
-                yield {"changed": name, "value": value} | {key: float(x) for key, x in results.items()}

@@ -12,6 +12,7 @@ import tomli_w
 
 from purejaxgdpo.core.errors import InputError, match_keys
 from purejaxgdpo.core.settings import Count, NonNegative, Positive, Range, coerce, coerced, field_types
+from purejaxgdpo.runner.storage.migration import records as migration
 
 MAX_RUNS = 100_000
 NULL = "<null>"  # TOML has no null of its own.
@@ -52,7 +53,10 @@ class Experiment(Settings):
 
 def from_table(table: Mapping[str, Any], base: Path) -> Experiment:
     """Check an experiment as typed. Its paths are taken relative to `base`."""
-    table = match_keys(replaced(table, NULL, None), field_types(Experiment), "experiment key")
+    table = replaced(migration.experiment(table), NULL, None)
+    if coerce(Count, table.pop("format", 1), "format") > migration.FORMAT:
+        raise InputError(f"The experiment is from a later release. This one reads formats up to {migration.FORMAT}.")
+    table = match_keys(table, field_types(Experiment), "experiment key")
     table |= {key: str(table[key]) for key in table.keys() & {"from_checkpoint"}}  # It may be a number.
     if missing := [key for key in ("algorithm", "env") if key not in table]:
         raise InputError(f"The experiment needs {' and '.join(missing)}, above its first [table].")
@@ -121,7 +125,8 @@ def _explain(error: Exception, text: str) -> str:
 
 def dumps(experiment: Experiment) -> str:
     table = {key: value for key, value in dataclasses.asdict(experiment).items() if value is not None}
-    return tomli_w.dumps(replaced({"algorithm": experiment.algorithm, "env": experiment.env, **table}, None, NULL))
+    first = {"algorithm": experiment.algorithm, "env": experiment.env, "format": migration.FORMAT}
+    return tomli_w.dumps(replaced(first | table, None, NULL))
 
 
 def replaced(value: Any, old: str | None, new: Any) -> Any:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from purejaxgdpo import aliases, user_code
+from purejaxgdpo import user_code
 from purejaxgdpo.core import contract, preferences
-from purejaxgdpo.core.errors import InputError, match
-from purejaxgdpo.core.settings import field_types, holds_floats
+from purejaxgdpo.core.errors import InputError, match, plain
+from purejaxgdpo.core.settings import dotted, field_types, holds_floats
 
 # Each name's file, and the settings that make it that method.
 BUILT_IN: Mapping[str, tuple[str, Mapping[str, Any]]] = {
@@ -39,14 +39,11 @@ class Algorithm(NamedTuple):
     file: contract.AlgorithmFile
     source: user_code.Source
     settings: Mapping[str, Any]
-
-    @property
-    def is_built_in(self) -> bool:
-        return self.name in BUILT_IN
+    is_built_in: bool
 
     @property
     def presets(self) -> str | None:
-        return self.name if self.is_built_in else self.file.PRESETS
+        return self.name if self.name in BUILT_IN else self.file.PRESETS
 
     def preference_space(self, config: Any, env: Any) -> preferences.Space | None:
         """None unless its policies take a preference."""
@@ -56,26 +53,33 @@ class Algorithm(NamedTuple):
         return InputError(f"{self.source.path} breaks the algorithm contract: {problem}")
 
 
-def load(name: str) -> Algorithm:
+def load(name: str, experiment: Any = None) -> Algorithm:
+    """`gdpo` is variants.py unless the `experiment` is known to need no more than gdpo.py has."""
     if name.endswith(".py"):
         return from_source(name, user_code.original(Path(name)))
     name = match(name, BUILT_IN, "algorithm")
     module = importlib.import_module(f"purejaxgdpo.algorithms.{BUILT_IN[name][0]}")
+    if name == "gdpo" and not (experiment and _is_enough(module, experiment.config, experiment.grid)):
+        module = importlib.import_module("purejaxgdpo.variants")
     return _checked(name, module, user_code.original(Path(str(module.__file__))))
 
 
+def _is_enough(gdpo: Any, config: Mapping[str, Any], grid: Mapping[str, Any]) -> bool:
+    given = [(plain(key).split("."), value) for table in (config, grid) for key, value in dotted(table)]
+    named = {name for path, _ in given for name in path[: 1 + (path[0] == "schedules")]}
+    weightings = {plain(str(x)) for path, value in given if path == ["weighting"] for x in jax.tree.leaves(value)}
+    return named <= {*field_types(gdpo.Config), "env_options"} and weightings <= gdpo.WEIGHTINGS.keys()
+
+
 def from_source(name: str, source: user_code.Source) -> Algorithm:
-    """`source` may be a run folder's copy, which later edits and releases can't change."""
-    module = source.module()
-    if name in BUILT_IN:
-        aliases.add_state_fields(module)
-    return _checked(name, module, source)
+    """`source` may be a run folder's copy, which later edits can't change."""
+    return _checked(name, source.module(), source)
 
 
 def _checked(name: str, module: ModuleType, source: user_code.Source) -> Algorithm:
-    offered = {key: vars(module).get(key) for key in contract.AlgorithmFile._fields}
+    offered: Any = {key: vars(module).get(key) for key in contract.AlgorithmFile._fields}
     settings = BUILT_IN[name][1] if name in BUILT_IN else {}
-    algorithm = Algorithm(name, contract.AlgorithmFile(**offered), source, settings)  # type: ignore[arg-type]
+    algorithm = Algorithm(name, contract.AlgorithmFile(**offered), source, settings, name in BUILT_IN)
     with source.running("checking it"):
         found = [*(_function_problem(key, offered[key]) for key in _FUNCTIONS), _config_problem(offered["Config"])]
     if problems := list(filter(None, found)):

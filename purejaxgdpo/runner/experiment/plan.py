@@ -20,7 +20,7 @@ from purejaxgdpo.core.errors import InputError, match_keys, plain
 from purejaxgdpo.core.settings import Schedules, coerce, field_types
 from purejaxgdpo.envs import Env, limits, registry, robot_settings, task_terms
 from purejaxgdpo.envs.options import Maker
-from purejaxgdpo.rules.multipliers import Limit
+from purejaxgdpo.rules.limit_rewards import Limit
 from purejaxgdpo.runner.experiment import MAX_RUNS, Experiment, algorithm_files, presets
 from purejaxgdpo.runner.experiment import grid as grids
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
@@ -29,6 +29,7 @@ _LIMITS = ("at_most", "at_least")
 _TABLES_OF_CONDITIONS = ("condition_thresholds", "condition_floors")
 _MERGED_BY_NAME = ("group_weights", "reward_weights", "bounds", "schedules", *_TABLES_OF_CONDITIONS, *_LIMITS)
 _TIED_TO_GROUPS = ("group_weights", "primary", "bounds")
+EnvAt = Callable[[Mapping[str, Any]], Env]  # From a point of the grid.
 
 
 class Run(NamedTuple):
@@ -38,6 +39,7 @@ class Run(NamedTuple):
     config: Any
     env: Env
     program: int  # Runs that differ only in floats and seeds share one.
+    task: tuple[str, ...]  # Its terms.
 
     @property
     def fields(self) -> contract.SharedFields:
@@ -46,16 +48,6 @@ class Run(NamedTuple):
     @property
     def limits(self) -> tuple[Limit, ...]:
         return limits.resolve(self.env, self.fields.at_most, self.fields.at_least)
-
-    @property
-    def task(self) -> tuple[str, ...]:
-        """Its terms. A group that holds one of them is the task with all of its own."""
-        named = task_terms.terms(self.env, self.fields.task)
-        if getattr(self.config, "weighting", None) != "auto" or not self.fields.groups:
-            return named
-        groups = rewards.partition(self.env.terms, self.fields.groups, self.env.remainder_term)
-        is_task = groups.with_task(task_terms.mask(self.env, named)).is_task
-        return tuple(term for term, row in zip(self.env.terms, groups.membership, strict=True) if row[is_task].any())
 
     @property
     def side_terms(self) -> tuple[str, ...]:
@@ -84,9 +76,9 @@ class Plan(NamedTuple):
         return [list(runs) for _, runs in itertools.groupby(ordered, key=lambda run: run.program)]
 
 
-def make(experiment: Experiment, algorithm: Algorithm | None = None, maker: Maker | None = None) -> Plan:
-    """Checks all that can be checked without compiling. A stored run brings its own `algorithm` and `maker`."""
-    algorithm = algorithm or algorithm_files.load(experiment.algorithm)
+def make(experiment: Experiment, algorithm: Algorithm | None = None, env_at: EnvAt | None = None) -> Plan:
+    """Checks all that can be checked without compiling. A stored run brings its own algorithm and environments."""
+    algorithm = algorithm or algorithm_files.load(experiment.algorithm, experiment)
     cls = algorithm.file.Config
     env_name = registry.canonical(experiment.env)
     grid = grids.checked(experiment.grid, cls)
@@ -97,15 +89,16 @@ def make(experiment: Experiment, algorithm: Algorithm | None = None, maker: Make
     chosen = _typed(match_keys(experiment.config, field_types(cls), "config field"), cls)
     if both := [key for key in grid if plain(key) in map(plain, _scheduled(chosen, grid))]:
         raise InputError(f'{both[0]} has a schedule, so the grid can\'t set it. Vary "schedules.{both[0]}" instead.')
-    maker = maker or registry.find(env_name)
+    maker = functools.cache(lambda: registry.find(env_name))
     envs: dict[str, Env] = {}
 
-    def env_at(point: Mapping[str, Any]) -> Env:
-        options = env_options(experiment, point, maker)
+    def new_env_at(point: Mapping[str, Any]) -> Env:
+        options = env_options(experiment, point, maker())
         if (key := json.dumps(options, sort_keys=True, default=str)) not in envs:
-            envs[key] = registry.build(env_name, maker, options)
+            envs[key] = registry.build(env_name, maker(), options)
         return envs[key]
 
+    env_at = env_at or new_env_at
     first_point, tuned = next(grids.points(grid)), {}
     if experiment.preset:
         given = {**chosen, **dict.fromkeys(grid)}
@@ -122,16 +115,16 @@ def make(experiment: Experiment, algorithm: Algorithm | None = None, maker: Make
         tuned |= _typed(_fitted(_grouping(algorithm, env_name, env_at(first_point).terms, chosen, grid), cls, {}), cls)
 
     over = functools.partial(_over, env=env_at(first_point))
-    base = functools.reduce(over, [{**tuned, **algorithm.settings}, chosen], dataclasses.asdict(cls()))
+    base = functools.reduce(over, [{**tuned, **algorithm.settings}, chosen], _typed(dataclasses.asdict(cls()), cls))
     programs: dict[Any, int] = {}
     runs: list[Run] = []
     for point in grids.points(grid):
         env = env_at(point)
-        config = config_at(algorithm, base, point, env)
-        program = programs.setdefault((id(env), jax.tree.structure(config)), len(programs))
-        runs += [
-            Run(number, seed, point, config, env, program) for number, seed in enumerate(experiment.seeds, len(runs))
-        ]
+        with algorithm.source.running("checking its Config"):
+            config = training.checked(cls(**settings_at(base, point, env)), env, algorithm.file.check)
+        shared = point, config, env, programs.setdefault((id(env), jax.tree.structure(config)), len(programs))
+        task = _task(config, env)
+        runs += [Run(number, seed, *shared, task) for number, seed in enumerate(experiment.seeds, len(runs))]
     if base.get("task") == () and len(found := {task_terms.patterns(run.env) for run in runs}) == 1:
         base["task"] = task = found.pop()  # So that a stored run keeps its task, whatever later releases would guess.
         runs = [run._replace(config=dataclasses.replace(run.config, task=run.config.task or task)) for run in runs]
@@ -139,6 +132,17 @@ def make(experiment: Experiment, algorithm: Algorithm | None = None, maker: Make
         experiment, algorithm=algorithm.name, env=env_name, config=base, grid=grid, preset=False
     )
     return Plan(resolved, algorithm, runs)
+
+
+def _task(config: Any, env: Env) -> tuple[str, ...]:
+    """A group that holds one of the task's terms is the task with all of its own."""
+    fields = contract.shared_fields(config)
+    named = task_terms.terms(env, fields.task)
+    if getattr(config, "weighting", None) != "auto" or not fields.groups:
+        return named
+    groups = rewards.partition(env.terms, fields.groups, env.remainder_term)
+    is_task = groups.with_task(task_terms.mask(env, named)).is_task
+    return tuple(term for term, row in zip(env.terms, groups.membership, strict=True) if row[is_task].any())
 
 
 def _scheduled(chosen: Mapping[str, Any], grid: grids.Grid) -> list[str]:
@@ -185,11 +189,9 @@ def env_options(experiment: Experiment, point: Mapping[str, Any], maker: Maker) 
     return {name: x for name, x in kept.items() if name not in maker.overrides} | dict(maker.overrides)
 
 
-def config_at(algorithm: Algorithm, base: Mapping[str, Any], point: Mapping[str, Any], env: Env) -> Any:
+def settings_at(base: Mapping[str, Any], point: Mapping[str, Any], env: Env) -> dict[str, Any]:
     whole, entries = grids.as_settings({key: x for key, x in point.items() if key.partition(".")[0] != "env_options"})
-    settings = _over(_over(base, whole, env), entries, env, by_name=tuple(entries))
-    with algorithm.source.running("checking its Config"):
-        return training.checked(algorithm.file.Config(**settings), env, algorithm.file.check)
+    return _over(_over(base, whole, env), entries, env, by_name=tuple(entries))
 
 
 def _typed(settings: Mapping[str, Any], cls: type) -> dict[str, Any]:

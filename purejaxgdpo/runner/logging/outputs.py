@@ -18,7 +18,7 @@ from purejaxgdpo.runner.storage.folder import Folder, json_text, write_json
 
 class Outputs:
     def __init__(self, plan: Plan, folder: Folder) -> None:
-        self.folder, self.format = folder, folder.read_record()["format"]
+        self.folder = folder
         self.metrics, self.evaluations = Table(folder.metrics), Table(folder.evaluations)
         self.wandb = WandbLog(plan, folder) if plan.experiment.wandb else None
         self.settings = plan.experiment
@@ -47,7 +47,7 @@ class Outputs:
     def save(self, wave: Wave, state: Arrays, policy_names: Collection[str]) -> None:
         self.metrics.sync()
         self.evaluations.sync()
-        checkpoints.save(self.folder, self.format, wave, state, policy_names)
+        checkpoints.save(self.folder, wave, state, policy_names)
 
     def finish(self, wave: Wave) -> None:
         self.evaluations.sync()
@@ -80,18 +80,12 @@ class Outputs:
             self.wandb.close()
 
 
-def write_summary(folder: Folder, summary: dict[str, Any]) -> None:
-    """One with other results, because it was edited or damaged, is set aside."""
+def write_summary(folder: Folder, summary: dict[str, Any]) -> dict[str, Any]:
+    """Gives the one that the folder then has. One with other results, as it was edited or damaged, is set aside."""
     if folder.summary.exists():
         with contextlib.suppress(ValueError, LookupError, TypeError):
-            if json_text(json.loads(folder.summary.read_text("utf-8-sig"))["runs"]) == json_text(summary["runs"]):
-                return
+            if (stored := folder.read_summary())["runs"] == json.loads(json_text(summary["runs"])):
+                return summary | stored
         folder.set_aside(folder.summary)
     write_json(folder.summary, summary)
-
-
-def add_to_summary(folder: Folder, entries: dict[str, Any]) -> None:
-    """For what is worked out from the finished folder."""
-    summary = json.loads(folder.summary.read_text("utf-8-sig"))
-    if summary | entries != summary:
-        write_json(folder.summary, summary | entries)
+    return summary

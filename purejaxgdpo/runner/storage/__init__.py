@@ -1,1 +1,1 @@
-"""Run folders: their files, their checkpoints, and the formats of earlier releases."""
+"""Run folders: their files, their checkpoints, and the migration of earlier formats."""

@@ -35,13 +35,11 @@ class Wave:
         return root / f"wave-{self.number}" / f"update-{self.update}"
 
 
-def save(folder: Folder, folder_format: int, wave: Wave, state: Arrays, policy_names: Collection[str]) -> None:
-    parts = [(folder.checkpoints, state, _KEPT)]
-    if folder_format > 1:
-        parts.append((folder.policies, {name: state[name] for name in policy_names}, 1))
-    for root, arrays, kept in parts:
+def save(folder: Folder, wave: Wave, state: Arrays, policy_names: Collection[str]) -> None:
+    policies = {name: state[name] for name in policy_names}
+    for root, arrays, kept in ((folder.checkpoints, state, _KEPT), (folder.policies, policies, 1)):
         if not wave.path(root).exists():  # A resumed wave may have it already.
-            archives.write(wave.path(root), arrays, dataclasses.asdict(wave), folder_format)
+            archives.write(wave.path(root), arrays, dataclasses.asdict(wave))
         for old in numbered(wave.path(root).parent, "update")[:-kept]:
             archives.remove(old)
 

@@ -1,5 +1,6 @@
 """A run folder's copy of the user's own files. Each keeps its whole path under sources/, beside its neighbours."""
 
+import dataclasses
 import hashlib
 import shutil
 import warnings
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from purejaxgdpo import user_code
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import dotted
 from purejaxgdpo.runner.storage.folder import Folder
@@ -39,12 +41,18 @@ class Copies:
 
     def __init__(self, folder: Folder, entry: Mapping[str, Any]) -> None:
         self.folder, self.files, self.entries = folder, entry["files"], entry["projects"]
+        self.loose = entry.get("loose", {})  # Copies whose helpers and assets are still the originals.
         self.projects = {
             home: Project(_copy_of(folder, home), [_copy_of(folder, root) for root in project["imports_from"]])
             for home, project in self.entries.items()
         }
 
     def open(self, original: Path) -> Source:
+        if name := self.loose.get(str(original)):
+            copy = self.folder.path.absolute() / name
+            if original.is_file() and copy.is_file() and original.read_bytes() != copy.read_bytes():
+                warnings.warn(f"{original} has changed since the run began. The run uses its own copy.", stacklevel=2)
+            return dataclasses.replace(user_code.original(original), path=copy, home=original)
         home = str(original.parent)
         if home not in self.projects:
             raise InputError(f"{self.folder.record} is damaged: it names no copy of {original}.")

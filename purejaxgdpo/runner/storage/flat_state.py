@@ -1,12 +1,15 @@
 """A training state as plain arrays by name, such as `actor/params/output/kernel`: what is sharded and saved."""
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import traverse_util
 
 from purejaxgdpo.core.jax_helpers import is_key
+from purejaxgdpo.core.moments import Moments
 
 Arrays = dict[str, Any]
 
@@ -33,7 +36,7 @@ def named(state: Any) -> Arrays:
 
 
 def flatten(state: Any) -> Arrays:
-    """Without empty arrays, of which MJX has many: Orbax can't hold them, and XLA drops their sharding."""
+    """Without empty arrays, of which MJX has many, since XLA drops their sharding."""
     leaves = {name: jnp.asarray(leaf) for name, leaf in named(state).items()}
     return {
         name: jax.random.key_data(x) if is_key(x) else jnp.asarray(x, x.dtype) for name, x in leaves.items() if x.size
@@ -46,6 +49,24 @@ def unflatten(template: Any, arrays: Mapping[str, Any]) -> Any:
         return jax.random.wrap_key_data(array, dtype=like.dtype) if is_key(like) else array
 
     return jax.tree.map_with_path(restore, template)
+
+
+class _Fields(SimpleNamespace):
+    def __getattr__(self, name: str) -> None:
+        """A field that holds None has no arrays."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+
+
+def nested(arrays: Mapping[str, Any]) -> Any:
+    """A state without its class: its fields are attributes, with tables and `Moments` inside."""
+
+    def typed(part: Any) -> Any:
+        if not isinstance(part, dict):
+            return part
+        return Moments(**part) if part.keys() == set(Moments._fields) else {name: typed(x) for name, x in part.items()}
+
+    return _Fields(**typed(traverse_util.unflatten_dict(dict(arrays), sep="/")))
 
 
 def under(arrays: Mapping[str, Any], field: str) -> Arrays:

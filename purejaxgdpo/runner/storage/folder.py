@@ -15,8 +15,9 @@ from typing import IO, Any
 import filelock
 
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.runner.storage.migration import records as migration
 
-FORMAT = 2
+FORMAT = migration.FORMAT
 _RECORD_KEYS = ("id", "algorithm", "env", "versions", "programs", "runs")
 
 
@@ -49,11 +50,11 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def figures(result: Mapping[str, Any]) -> dict[str, float | None]:
-    """A run's entry in summary.json under the names of metrics.csv. Format 1 has fewer of them."""
+    """A run's entry in summary.json under the names of metrics.csv."""
     tables = {"rewards": "rewards", "per_step": "rewards_per_step", "metrics": "metrics"}
     return {
-        **{name: result[name] for name in ("return", "episode_length", "fall_rate") if name in result},
-        **{f"{prefix}/{name}": x for prefix, key in tables.items() for name, x in result.get(key, {}).items()},
+        **{name: result[name] for name in ("return", "episode_length", "fall_rate")},
+        **{f"{prefix}/{name}": x for prefix, key in tables.items() for name, x in result[key].items()},
     }
 
 
@@ -62,11 +63,6 @@ def gaps_text(targets: Sequence[Mapping[str, Any]]) -> str:
     left_out, infinite = (sum(x.get(key, 0) for x in targets) / len(targets) for key in ("left_out", "infinite"))
     notes = [f"{100 * left_out:.3g}% of steps are left out"] * bool(left_out)
     return ", ".join(notes + [f"{100 * infinite:.3g}% were infinite"] * bool(infinite))
-
-
-def task_return(result: Mapping[str, Any]) -> Any:
-    """What ranks a run's entry in summary.json. For one that names no task, it is the native return."""
-    return result.get("task", result)["return"]
 
 
 def bounds_text(target: Mapping[str, Any]) -> str:
@@ -135,9 +131,11 @@ class Folder:
 
     def units(self) -> dict[str, str]:
         """Of the metrics that have one."""
-        return {
-            name: unit for x in self.read_record()["programs"] for name, unit in x.get("metrics", {}).items() if unit
-        }
+        return {name: unit for x in self.read_record()["programs"] for name, unit in x["metrics"].items() if unit}
+
+    def read_summary(self) -> dict[str, Any]:
+        summary = json.loads(self.summary.read_text("utf-8-sig"))
+        return summary | {"runs": list(map(migration.result, summary["runs"]))}
 
     def read_record(self) -> dict[str, Any]:
         """run.json, after checking that this is a run folder in a format that we know."""
@@ -146,14 +144,13 @@ class Folder:
             raise InputError(f"{self.path} {state}. Give the folder that `train` or `sweep` wrote (their --out).")
         try:
             record = json.loads(self.record.read_text("utf-8-sig"))
-            newer = record["format"] > FORMAT
-            if missing := [key for key in _RECORD_KEYS if key not in record and not newer]:
-                raise ValueError(f"it has no {missing[0]!r}")
-        except (ValueError, LookupError, TypeError) as error:
+            if (version := record["format"]) <= FORMAT:
+                if missing := [key for key in _RECORD_KEYS if key not in record]:
+                    raise ValueError(f"it has no {missing[0]!r}")
+                return migration.record(record, self.path)
+        except (ValueError, LookupError, TypeError, FileNotFoundError) as error:
             raise InputError(f"{self.record} is damaged: {error}") from error
-        if newer:
-            raise InputError(f"{self.path} has format {record['format']}; this release reads up to {FORMAT}. Upgrade.")
-        return record
+        raise InputError(f"{self.path} has format {version}; this release reads up to {FORMAT}. Upgrade.")
 
     def place_aside(self, path: Path) -> Path:
         """A new name under set-aside/ for one of the folder's files. What would be lost goes there."""

@@ -14,7 +14,7 @@ from purejaxgdpo.core.settings import Steps, coerce
 from purejaxgdpo.runner.storage import archives, checkpoints
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.flat_state import Arrays
-from purejaxgdpo.runner.storage.folder import Folder, task_return
+from purejaxgdpo.runner.storage.folder import Folder
 
 LAST, BEST = "last", "best"
 
@@ -27,6 +27,9 @@ class Chosen(NamedTuple):
     diverged_at: list[int]
     arrays: Arrays
     is_earlier: list[bool]
+
+    def of_row(self, row: int) -> Arrays:
+        return {name: rows[row] for name, rows in self.arrays.items()}
 
 
 def choice(typed: str | float) -> str | int:
@@ -85,7 +88,7 @@ def _merit(result: Mapping[str, Any]) -> tuple[int, float]:
     """Limits come before the task's return, which is highest where they are broken."""
     if result["return"] is None:
         return -1, -math.inf
-    return sum(target["met"] for target in result.get("targets", {}).values()), task_return(result)
+    return sum(target["met"] for target in result["targets"].values()), result["task"]["return"]
 
 
 def _best(kept: Sequence[Wave], row: int) -> Wave:

@@ -16,29 +16,18 @@ from purejaxgdpo.core import budget, rewards, training
 from purejaxgdpo.envs import description, registry, robots
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.probe import reading
+from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
 from purejaxgdpo.runner.experiment.plan import Plan, Run
 from purejaxgdpo.runner.storage import code_copies
 from purejaxgdpo.runner.storage.folder import FORMAT, Folder, write_json
 
-_PACKAGES = (
-    "purejaxgdpo",
-    "jax",
-    "jaxlib",
-    "flax",
-    "optax",
-    "distrax",
-    "gymnax",
-    "brax",
-    "mujoco",
-    "mujoco-mjx",
-    "numpy",
-)
+_PACKAGES = "purejaxgdpo jax jaxlib flax optax distrax gymnax brax mujoco mujoco-mjx numpy"
 
 
 def versions(env: str) -> dict[str, str]:
-    packages = (*_PACKAGES, *["playground"] * env.startswith("playground/"))
+    packages = (*_PACKAGES.split(), *["playground"] * env.startswith("playground/"))
     return {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}}
 
 
@@ -59,7 +48,7 @@ def uses_kernel(run: Run) -> bool:
         return kernel_use.build(run.env)
 
 
-def write(folder: Folder, plan: Plan, kernels: Sequence[bool]) -> None:
+def write(folder: Folder, plan: Plan, kernels: Sequence[bool], policies: Sequence[Any]) -> None:
     settings = plan.experiment
     text = experiment.dumps(settings)
     folder.experiment.write_text(text, encoding="utf-8")
@@ -72,6 +61,7 @@ def write(folder: Folder, plan: Plan, kernels: Sequence[bool]) -> None:
         "format": FORMAT,
         "id": uuid.uuid4().hex[:16],
         "algorithm": settings.algorithm,
+        "built_in": settings.algorithm if plan.algorithm.is_built_in else None,
         "env": settings.env,
         "versions": versions(settings.env),
         "hardware": {
@@ -86,8 +76,8 @@ def write(folder: Folder, plan: Plan, kernels: Sequence[bool]) -> None:
         "experiment": text.split("\n"),  # The run goes by this, whatever becomes of experiment.toml.
         "sources": code_copies.store(folder, used, {"options": settings.env_options, "grid": settings.grid}),
         "programs": [
-            _program(plan.algorithm, runs[0]) | {"kernel": kernel}
-            for runs, kernel in zip(plan.programs, kernels, strict=True)
+            _program(plan.algorithm, runs[0]) | {"kernel": kernel, "policy": policy}
+            for runs, kernel, policy in zip(plan.programs, kernels, policies, strict=True)
         ],
         "runs": [{**run.identity(), "program": run.program} for run in plan.runs],
     }
@@ -103,13 +93,14 @@ def _program(algorithm: Algorithm, run: Run) -> dict[str, Any]:
         "value_heads": value_heads(algorithm, run),
         "objectives": space.objectives if space else [],
         "matmul_precision": run.fields.matmul_precision,
-        "physics_precision": run.env._physics_precision or run.fields.matmul_precision,
-        "warp": run.env._on_warp,
+        "physics_precision": runtime(run.env).precision or run.fields.matmul_precision,
+        "warp": runtime(run.env).on_warp,
         "updates": run.updates,
         "warmup_updates": budget.warmup_updates(run.config, run.env),
         "steps_per_update": run.steps_per_update,
         "environment": description.describe(run.env),
         "metrics": {name: run.env.metric_units.get(name) for name in run.env.metric_names},
         "remainder": run.env.remainder_term,
+        "as_is": False,
         "reading": (read := reading.layer_of(run.env)) and dataclasses.asdict(read.reading),
     }

@@ -1,27 +1,33 @@
-"""Rebuilding a run folder's runs from its own settings and its own copies of the code."""
+"""Rebuilding a run folder's runs from its record. Only `plan`, which is for training on, needs the algorithm's code."""
 
 import dataclasses
 import functools
-import itertools
-import warnings
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import jax
 
-from purejaxgdpo import user_code
+from purejaxgdpo.core import preferences, rewards, schedules
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import Env, registry
 from purejaxgdpo.envs.description import Described, describe
-from purejaxgdpo.envs.options import Maker, Options, Unsure, resolve
-from purejaxgdpo.envs.wrappers import with_kernel
-from purejaxgdpo.runner import experiment
-from purejaxgdpo.runner.experiment import algorithm_files, grid, plan
+from purejaxgdpo.envs.options import Maker
+from purejaxgdpo.envs.wrappers import with_runtime
+from purejaxgdpo.runner.evaluation.saved_policy import SavedPolicy
+from purejaxgdpo.runner.experiment import algorithm_files, plan
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
 from purejaxgdpo.runner.experiment.plan import Plan, Run
 from purejaxgdpo.runner.storage import code_copies, stored_settings
+from purejaxgdpo.runner.storage.flat_state import Arrays
 from purejaxgdpo.runner.storage.folder import Folder
+from purejaxgdpo.runner.storage.migration import forks, records
+
+
+def _text(table: Mapping[str, Any]) -> str:
+    return json.dumps(table, sort_keys=True, default=str)
 
 
 class Stored:
@@ -29,84 +35,91 @@ class Stored:
 
     def __init__(self, folder: Folder, to_train: bool = False, overrides: Mapping[str, Any] = {}) -> None:
         """`overrides` are environment options that go over the stored ones."""
-        self.overrides = overrides
-        self.folder, self.to_train, self.record = folder, to_train, folder.read_record()
+        self.folder, self.overrides, self.record = folder, overrides, folder.read_record()
         self.settings = stored_settings.read(folder, self.record, to_train)
-        self.copies = code_copies.Copies(folder, self.record["sources"]) if self.record["format"] > 1 else None
-        if not self.copies:
-            self._mark_lost_nulls()
+        self.copies = code_copies.Copies(folder, self.record["sources"])
+        self._envs: dict[str, Env] = {}
 
-    @functools.cached_property
+    def program(self, run: int) -> dict[str, Any]:
+        """Its entry in run.json."""
+        if not 0 <= run < (count := len(self.record["runs"])):
+            raise InputError(f"{self.folder.path} has no run {run}: its runs are 0 to {count - 1}.")
+        return self.record["programs"][self.record["runs"][run]["program"]]
+
+    def run(self, number: int, with_env: bool = True) -> Run:
+        """Its config is plain data. Without `with_env`, its environment is only `Described`, where it can be."""
+        program, entry = self.program(number), self.record["runs"][number]
+        real = functools.partial(self._env, entry)
+        env = real() if with_env or not program["environment"] else Described(program["environment"], real)
+        settings = schedules.last_settings(plan.settings_at(self.settings.config, entry["grid"], env))
+        config = SimpleNamespace(**{name: tuple(x) if isinstance(x, list) else x for name, x in settings.items()})
+        return Run(number, entry["seed"], entry["grid"], config, env, entry["program"], tuple(program["task"]))
+
+    def policy(self, run: Run, arrays: Arrays) -> SavedPolicy:
+        """How a program's runs act. `arrays` are one run's."""
+        program = self.program(run.id)
+        if program["policy"] is None:
+            source = self.copies.open(Path(self.settings.algorithm))
+            program["policy"] = forks.policy(source, vars(run.config), run.env, arrays, len(program["objectives"]))
+        return SavedPolicy(program["policy"], run.env, len(program["objectives"]))
+
+    def preference_space(self, run: Run) -> preferences.Space | None:
+        program = self.program(run.id)
+        if not program["objectives"]:
+            return None
+        heads = {name: terms for name, terms in program["value_heads"].items() if terms}
+        groups = rewards.partition(run.env.terms, heads, program["remainder"])
+        return preferences.Space(tuple(program["objectives"]), groups)
+
     def algorithm(self) -> Algorithm:
-        name = self.settings.algorithm
-        if name in algorithm_files.BUILT_IN:
-            return algorithm_files.from_source(name, user_code.original(self.folder.algorithm))
-        return algorithm_files.from_source(name, self._open(Path(name), "algorithm.py"))
-
-    @functools.cached_property
-    def maker(self) -> Maker:
-        """Builds environments on the physics that the run began with, where this machine has that."""
-        maker = registry.find(self.settings.env, lambda original: self._open(original, "environment.py"))
-        maker = maker._replace(overrides=self.overrides)
-        any_kernel = any(program.get("kernel") for program in self.record["programs"])
-
-        def build(options: Options) -> Env:
-            wanted = None if any_kernel and options.kernel is not False else False
-            return maker.build(options._replace(kernel=wanted, stored=self._program_with(options, maker)))
-
-        if self.record.get("x64"):
-            jax.config.update("jax_enable_x64", True)
-        return maker._replace(build=build)
-
-    def _points(self) -> Iterator[Mapping[str, Any]]:
-        return grid.points(grid.checked(self.settings.grid, self.algorithm.file.Config))
-
-    def _program_with(self, options: Options, maker: Maker) -> Mapping[str, Any]:
-        """The record of the first program whose environment has these options."""
-        for point, run in zip(self._points(), self.record["runs"][:: len(self.settings.seeds)], strict=False):
-            if resolve(plan.env_options(self.settings, point, maker), maker) == options:
-                return self.record["programs"][run["program"]]
-        return self.record["programs"][0]  # The settings were edited, which `plan` reports.
+        """Today's code for a built-in one, and otherwise the folder's copy of the user's file."""
+        if name := self.record["built_in"]:
+            return algorithm_files.load(name, self.settings)._replace(name=self.settings.algorithm)
+        try:
+            return algorithm_files.from_source(self.settings.algorithm, self.copies.open(Path(self.settings.algorithm)))
+        except InputError as error:
+            raise InputError(
+                f"{error}. If it was written for an earlier release, bring that copy up to date as CHANGELOG.md shows, "
+                f"or start a new run with --init-from {self.folder.path}."
+            ) from error
 
     def plan(self) -> Plan:
-        try:
-            made = plan.make(self.settings, self.algorithm, self.maker)
-        finally:
-            self._report_changes()
-        if self.overrides:
-            for run in made.runs[:: len(self.settings.seeds)]:
-                self._check_fit(run.env, self.record["runs"][run.id])
-        elif not self.copies:
-            self._compare_with_record(made)
-        for runs, program in zip(made.programs, self.record["programs"], strict=False):
-            if not program.get("kernel") and not self.overrides:
-                with_kernel(runs[0].env, False)
-        return made
+        entries = {_text(entry["grid"]): entry for entry in self.record["runs"]}
+        made = plan.make(self.settings, self.algorithm(), lambda point: self._env(entries[_text(point)]))
+        for run, program in ((runs[0], self.program(runs[0].id)) for runs in made.programs):
+            if (run.updates, run.steps_per_update) != (program["updates"], program["steps_per_update"]):
+                edit = f"it had {program['updates']} updates of {program['steps_per_update']} steps"
+                stored_settings.object_to_edit(self.folder, edit, to_train=True)
+        return made._replace(runs=[run._replace(task=tuple(self.program(run.id)["task"])) for run in made.runs])
 
-    def run(self, number: int) -> Run:
-        """One run. Its environment is only `Described`, where the folder has the description."""
-        entry = self.record["runs"][number]
-        described = self.record["programs"][entry["program"]].get("environment")
-        if not described:
-            return self.plan().runs[number]
-        point = next(itertools.islice(self._points(), number // len(self.settings.seeds), None))
+    @functools.cached_property
+    def _maker(self) -> Maker:
+        if self.record["x64"]:
+            jax.config.update("jax_enable_x64", True)
+        return registry.find(self.settings.env, self.copies.open)._replace(overrides=self.overrides)
 
-        @functools.cache
-        def real() -> Env:
+    def _env(self, entry: Mapping[str, Any]) -> Env:
+        """On the physics that the run began with, where this machine has that."""
+        program, maker = self.record["programs"][entry["program"]], self._maker
+        base = records.env_options(self.record, self.settings.env_options, maker.defaults)
+        options = plan.env_options(dataclasses.replace(self.settings, env_options=base), entry["grid"], maker)
+        if (key := _text(options)) not in self._envs:
+            any_kernel = any(program["kernel"] for program in self.record["programs"])
+
+            def build(given: Any) -> Env:
+                kernel = None if any_kernel and given.kernel is not False else False
+                return maker.build(given._replace(kernel=kernel, stored=program))
+
             try:
-                env = registry.build(self.settings.env, self.maker, plan.env_options(self.settings, point, self.maker))
+                env = registry.build(self.settings.env, maker._replace(build=build), options)
             finally:
-                self._report_changes()
+                self.copies.report_changes()
             if self.overrides:
-                self._check_fit(env, entry)
-            return env
+                self._check_fit(env, program["environment"] or describe(Stored(self.folder).run(entry["id"]).env))
+            self._envs[key] = env if program["kernel"] or self.overrides else with_runtime(env, kernel=False)
+        return self._envs[key]
 
-        env = Described(described, real)
-        config = plan.config_at(self.algorithm, self.settings.config, point, env)
-        return Run(number, entry["seed"], point, config, env, entry["program"])
-
-    def _check_fit(self, env: Env, entry: Mapping[str, Any]) -> None:
-        trained = self.record["programs"][entry["program"]].get("environment") or describe(self._as_trained(entry))
+    def _check_fit(self, env: Env, trained: Mapping[str, Any] | None) -> None:
         now = describe(env)
         for part in ("observation", "critic_only", "actions", "terms") if trained and now else ():
             before, after = (list(x[part]) if part == "terms" else x[part] for x in (trained or {}, now or {}))
@@ -115,44 +128,3 @@ class Stored:
                     f"With the options {dict(self.overrides)}, the environment's {part} would be {after}, and the "
                     f"policy was trained with {before}."
                 )
-
-    def _as_trained(self, entry: Mapping[str, Any]) -> Env:
-        return Stored(self.folder).plan().runs[entry["id"]].env
-
-    def _open(self, original: Path, format_1_name: str) -> user_code.Source:
-        if self.copies:
-            return self.copies.open(original)
-        copy = self.folder.path.absolute() / format_1_name  # Its helpers and assets are still the originals.
-        if original.is_file() and copy.is_file() and original.read_bytes() != copy.read_bytes():
-            warnings.warn(f"{original} has changed since the run began. The run uses its own copy.", stacklevel=2)
-        return dataclasses.replace(user_code.original(original), path=copy, home=original)
-
-    def _report_changes(self) -> None:
-        if self.copies:
-            self.copies.report_changes()
-
-    def _mark_lost_nulls(self) -> None:
-        """Format 1 wrote an option's None as "none". Its run.json has the true values of a grid."""
-        options = {name: Unsure(x) if x == "none" else x for name, x in self.settings.env_options.items()}
-        grid = dict(self.settings.grid)
-        for key in grid.keys() & self.record["runs"][0]["grid"].keys():
-            if any(run["grid"][key] is None for run in self.record["runs"]):
-                grid[key] = experiment.replaced(grid[key], "none", None)
-        self.settings = dataclasses.replace(self.settings, env_options=options, grid=grid)
-
-    def _compare_with_record(self, made: Plan) -> None:
-        """In format 1, only run.json can tell that experiment.toml was edited."""
-        entries, programs = self.record["runs"], self.record["programs"]
-        points = [experiment.replaced(run.grid, None, None) for run in made.runs]  # With lists for tuples, as in JSON.
-        same_runs = [(x["seed"], x["grid"]) for x in entries] == list(
-            zip((r.seed for r in made.runs), points, strict=True)
-        )
-        if not same_runs:
-            seeds = list(dict.fromkeys(entry["seed"] for entry in entries))
-            edit = f"it had {len(entries)} runs, with the seeds {seeds}; {self.folder.record} lists them"
-            stored_settings.object_to_edit(self.folder, edit, self.to_train or len(made.runs) < len(entries))
-        for run, entry in zip(made.runs, entries, strict=False):
-            updates, steps = (programs[entry["program"]][key] for key in ("updates", "steps_per_update"))
-            if (run.updates, run.steps_per_update) != (updates, steps):
-                edit = f"it had {updates} updates of {steps} steps, or total_steps = {updates * steps}"
-                return stored_settings.object_to_edit(self.folder, edit, self.to_train)

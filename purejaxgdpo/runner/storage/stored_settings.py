@@ -9,21 +9,21 @@ from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import Experiment
 from purejaxgdpo.runner.storage.folder import Folder
+from purejaxgdpo.runner.storage.migration import records as migration
 
 _FREE_TO_EDIT = ("checkpoint_seconds", "devices_per_run", "max_memory_gb", "tensorboard", "wandb", "wandb_project")
 
 
 def read(folder: Folder, record: Mapping[str, Any], to_train: bool = False) -> Experiment:
-    if record["format"] == 1:  # It has only experiment.toml.
-        settings = experiment.read(folder.experiment)
-    else:
-        settings = experiment.loads("\n".join(record["experiment"]), folder.record)
-        settings = dataclasses.replace(settings, algorithm=record["algorithm"], env=record["env"])
-        if folder.experiment.exists():
-            settings = _with_edits(folder, settings, to_train)
-    # TOML may write a grid's keys in another order, and the runs are numbered by that order.
-    order = dict.fromkeys(key for key in record["runs"][0]["grid"] if key in settings.grid)
-    return dataclasses.replace(settings, grid={**order, **settings.grid})
+    settings = experiment.loads("\n".join(record["experiment"]), folder.record)
+    settings = dataclasses.replace(settings, algorithm=record["algorithm"], env=record["env"])
+    if folder.experiment.exists():
+        settings = _with_edits(folder, settings, to_train)
+    # From the runs, since TOML may write a grid's keys in another order, and the runs are numbered by that order.
+    points = [run["grid"] for run in record["runs"]]
+    grid = {key: list({repr(point[key]): point[key] for point in points}.values()) for key in points[0]}
+    config = migration.objective(record["built_in"], settings.config) if "migrated_from" in record else settings.config
+    return dataclasses.replace(settings, grid=grid, config=config)
 
 
 def object_to_edit(folder: Folder, edit: str, to_train: bool) -> None:

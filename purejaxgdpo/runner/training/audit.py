@@ -4,7 +4,6 @@ devices that drift apart."""
 import functools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,17 +11,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
-from purejaxgdpo.core import devices, jax_versions, training
+from purejaxgdpo.core import devices, training
 from purejaxgdpo.core.jax_helpers import is_key
-from purejaxgdpo.envs.protocol import Env, Step
+from purejaxgdpo.envs.protocol import Env, Step, run_with, runtime
 from purejaxgdpo.envs.wrappers import Wrapper
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
 from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage import flat_state
 from purejaxgdpo.runner.training import program
-
-_AGREEING = ("psum", "pmax", "pmin", "all_gather")
-_DIFFERING = ("axis_index", "ppermute", "all_to_all", "reduce_scatter")
 
 
 @jax.jit
@@ -34,8 +30,7 @@ def _one_environment_step(key: Array, action: Array) -> Array:
 class _Marked(Wrapper):
     def __init__(self, inner: Env) -> None:
         super().__init__(inner)
-        self._wants_kernel = False  # A kernel would hide the mark.
-        self._curriculum = inner._curriculum
+        run_with(self, kernel=False, curriculum=runtime(inner).curriculum)  # A kernel would hide the mark.
 
     def step(self, key: Array, state: Any, action: Array) -> Step:
         _one_environment_step(key, action)
@@ -50,7 +45,10 @@ class _Marked(Wrapper):
 
 def check_steps(algorithm: Algorithm, run: Run, template: Any) -> None:
     """The budget and `env_steps` follow from Config's fields, so `update` must take as many steps as they say."""
-    taken = _steps(_trace(algorithm, run._replace(env=_Marked(run.env)), template, 1)[0])
+    update = _flat_update(algorithm, run._replace(env=_Marked(run.env)), template)
+    with program.tracing(algorithm, run.config, "update"):
+        shapes = jax.eval_shape(flat_state.flatten, template)
+        taken = _steps(jax.make_jaxpr(update, axis_env=[(devices.AXIS, 1)])(shapes).jaxpr)
     if math.isnan(taken) or taken in (0, run.steps_per_update):
         return
     problem = f"update() takes {taken:,.0f} environment steps, but is counted as {run.steps_per_update:,}"
@@ -69,9 +67,24 @@ def split_problem(algorithm: Algorithm, run: Run, whole: Any, split: int) -> str
         _, part = jax.make_jaxpr(init, axis_env=[(devices.AXIS, split)], return_shape=True)(jax.random.key(0))
     forms = [flat_state.forms(jax.eval_shape(flat_state.flatten, state)) for state in (whole, part)]
     sharded = {name for name in forms[0] if forms[0][name] != forms[1].get(name)}
-    update, names = _trace(algorithm, run, part, split)
-    differing = _differing(update, [name in sharded for name in sorted(forms[1])])
-    drifting = [name for name, differs in zip(names, differing, strict=True) if differs and name not in sharded]
+    shapes, update = jax.eval_shape(flat_state.flatten, part), _flat_update(algorithm, run, part)
+    axes = {name: 0 if name in sharded else None for name in shapes}
+    given = {
+        name: jax.ShapeDtypeStruct((*[split] * (name in sharded), *x.shape), x.dtype) for name, x in shapes.items()
+    }
+    drifting: list[str] = []
+
+    @jax.custom_batching.custom_vmap
+    def note(arrays: flat_state.Arrays) -> None:
+        """Under a vmap over the devices, an array has their axis exactly if it may differ between them."""
+
+    @note.def_vmap
+    def note_batched(size: int, batched: Any, arrays: flat_state.Arrays) -> tuple[None, None]:
+        drifting.extend(name for name in sorted(shapes) if batched[0][name] and name not in sharded)
+        return None, None
+
+    with program.tracing(algorithm, run.config, "update"):
+        jax.eval_shape(jax.vmap(lambda x: note(update(x)), (axes,), axis_name=devices.AXIS, axis_size=split), given)
     if not drifting:
         return None
     return (
@@ -80,21 +93,13 @@ def split_problem(algorithm: Algorithm, run: Run, whole: Any, split: int) -> str
     )
 
 
-def _trace(algorithm: Algorithm, run: Run, template: Any, split: int) -> tuple[core.Jaxpr, list[str]]:
-    """From the state's arrays to the next ones, both in the order of their names."""
-
+def _flat_update(algorithm: Algorithm, run: Run, template: Any) -> Any:
     def update(arrays: flat_state.Arrays) -> flat_state.Arrays:
         config, key = jax.tree.map(jnp.asarray, run.config), training.update_key(jax.random.key(0), 0)
         result = algorithm.file.update(config, run.env, flat_state.unflatten(template, arrays), key, jnp.int32(0))
         return flat_state.flatten(program.checked_update(algorithm, arrays, result)[0])
 
-    with program.tracing(algorithm, run.config, "update"):
-        shapes = jax.eval_shape(flat_state.flatten, template)
-        return jax.make_jaxpr(update, axis_env=[(devices.AXIS, split)])(shapes).jaxpr, sorted(shapes)
-
-
-def _inner(equation: core.JaxprEqn) -> Iterator[core.Jaxpr]:
-    return core.jaxprs_in_params(equation.params)
+    return update
 
 
 def _steps(jaxpr: core.Jaxpr) -> float:
@@ -103,53 +108,7 @@ def _steps(jaxpr: core.Jaxpr) -> float:
     for equation in jaxpr.eqns:
         if equation.params.get("name") == "_one_environment_step":
             total += equation.outvars[0].aval.size  # type: ignore[attr-defined]
-        elif any(counts := [_steps(inner) for inner in _inner(equation)]):
+        elif any(counts := [_steps(inner) for inner in core.jaxprs_in_params(equation.params)]):
             is_fixed = equation.primitive.name != "while" and len(set(counts)) == 1
             total += counts[0] * equation.params.get("length", 1) if is_fixed else math.nan
     return total
-
-
-def _differing(jaxpr: core.Jaxpr, inputs: Sequence[bool]) -> list[bool]:
-    """Which outputs may differ between devices, given which inputs do."""
-    differs = dict(zip(jaxpr.invars, inputs, strict=True))
-
-    def read(atoms: Sequence[Any]) -> list[bool]:
-        return [isinstance(atom, core.Var) and differs.get(atom, False) for atom in atoms]
-
-    for equation in jaxpr.eqns:
-        differs.update(zip(equation.outvars, _through(equation, read(equation.invars)), strict=True))
-    return read(jaxpr.outvars)
-
-
-def _through(equation: core.JaxprEqn, inputs: list[bool]) -> list[bool]:
-    name, params, outputs = equation.primitive.name, equation.params, len(equation.outvars)
-    inner = list(_inner(equation))
-    if name in _AGREEING + _DIFFERING and devices.AXIS in jax.tree.leaves(
-        [params.get("axes"), params.get("axis_name")]
-    ):
-        return [name in _DIFFERING] * outputs
-    if name == "cond":
-        return [inputs[0] or any(each) for each in zip(*(_differing(x, inputs[1:]) for x in inner), strict=True)]
-    if name == "while":
-        own = inputs[params["cond_nconsts"] :]
-        carry = _loop(params["body_jaxpr"].jaxpr, own, params["body_nconsts"], outputs)
-        (stop,) = _differing(params["cond_jaxpr"].jaxpr, inputs[: params["cond_nconsts"]] + carry)
-        return [stop or differs for differs in carry]
-    if name == "scan":
-        return _loop(inner[0], inputs, *jax_versions.scan_counts(params))
-    if (
-        len(inner) == 1
-        and (len(inner[0].invars), len(inner[0].outvars)) == (len(inputs), outputs)
-        and "scatter" not in name
-    ):
-        return _differing(inner[0], inputs)
-    return inputs if name == "optimization_barrier" else [any(inputs)] * outputs
-
-
-def _loop(body: core.Jaxpr, inputs: list[bool], constants: int, carried: int) -> list[bool]:
-    while True:
-        outputs, before = _differing(body, inputs), inputs[constants : constants + carried]
-        after = [old or new for old, new in zip(before, outputs, strict=False)]
-        if after == before:
-            return after + outputs[carried:]
-        inputs = inputs[:constants] + after + inputs[constants + carried :]

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from purejaxgdpo import aliases
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.runner.evaluation import trained
 from purejaxgdpo.runner.experiment.plan import Plan, Run
@@ -16,11 +15,6 @@ from purejaxgdpo.runner.storage.record import value_heads
 
 _POLICY_FIELDS = ("actor", "observation_stats")
 _CRITIC_FIELDS = ("critic", "return_stats", "advantage_stats", "rules/weighting/strengths", "rules/scaling")
-
-
-def _renamed(arrays: Arrays) -> Arrays:
-    """An older file has other names for the same fields, and may be on either side."""
-    return {aliases.current_name(name): x for name, x in arrays.items()}
 
 
 def _starts_at_zero(name: str, borrowed: Mapping[str, Any]) -> bool:
@@ -35,14 +29,14 @@ def read(plan: Plan) -> tuple[Arrays, dict[str, Any]]:
     heads = {}
     if settings.init_from:
         folder = Folder(Path(settings.init_from))
-        state = _renamed(trained.saved_state(folder, settings.from_run, settings.from_checkpoint))
+        state = trained.saved_state(folder, settings.from_run, settings.from_checkpoint)
         record = folder.read_record()
         heads = record["programs"][record["runs"][settings.from_run]["program"]]["value_heads"]
         for name in (*_POLICY_FIELDS, *_CRITIC_FIELDS):
             arrays |= {name + rest: array for rest, array in flat_state.under(state, name).items()}
     if source := settings.reference_from or settings.init_from:
         if settings.reference_from:
-            state = _renamed(trained.saved_state(Folder(Path(source)), settings.from_run, settings.from_checkpoint))
+            state = trained.saved_state(Folder(Path(source)), settings.from_run, settings.from_checkpoint)
         for name, place in (("actor", "reference/0"), ("observation_stats", "reference/1")):
             arrays |= {place + rest: array for rest, array in flat_state.under(state, name).items()}
     return arrays, heads
@@ -58,8 +52,6 @@ def stored(folder: Folder) -> tuple[Arrays, dict[str, Any]]:
 
 def fitting(plan: Plan, run: Run, shapes: Arrays, arrays: Arrays, heads: dict[str, Any]) -> Arrays:
     """Those of the borrowed arrays that a run takes. Its policy must fit; a critic that doesn't starts afresh."""
-    own_names = {aliases.current_name(name): name for name in shapes}
-    arrays, shapes = _renamed(arrays), _renamed(shapes)
 
     def misfit(field: str) -> str | None:
         old, new = ({rest: x.shape for rest, x in flat_state.under(side, field).items()} for side in (arrays, shapes))
@@ -84,9 +76,7 @@ def fitting(plan: Plan, run: Run, shapes: Arrays, arrays: Arrays, heads: dict[st
         else:
             warnings.warn("The other run's critic predicts other rewards, so the critic starts afresh.", stacklevel=2)
     taken = {field + rest: array for field in fields for rest, array in flat_state.under(arrays, field).items()}
-    if getattr(run.config, "reestimate", True):
-        taken = _with_rewards_forgotten(taken)
-    return {own_names[name]: array for name, array in taken.items()}
+    return _with_rewards_forgotten(taken) if getattr(run.config, "reestimate", True) else taken
 
 
 def _with_rewards_forgotten(arrays: Arrays) -> Arrays:

@@ -5,7 +5,7 @@ import dataclasses
 from purejaxgdpo.core import budget
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.runner import experiment
-from purejaxgdpo.runner.storage import checkpoints, keeping, stored_settings
+from purejaxgdpo.runner.storage import checkpoints, keeping, migration, stored_settings
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.folder import Folder, replacing, write_json
 
@@ -30,13 +30,14 @@ def extend(folder: Folder, waves: list[Wave], total_steps: int) -> None:
         if program["updates"] > budget.MAX_UPDATES:
             raise InputError(f"--total-steps {total_steps:_} needs more than {budget.MAX_UPDATES:_} updates.")
 
+    migration.commit(folder)
     ended = {wave.number: wave for wave in waves if wave.results}
     for saved, arrays in checkpoints.latest_policies(folder):
         if (wave := ended.get(saved.number)) and wave.update == saved.update:
             keeping.add(folder, wave, wave.results or [], arrays, keep_all=True)
 
     config, grid = {**settings.config, "total_steps": total_steps}, dict(settings.grid)
-    if "planned_steps" in config and experiment.replaced(config["planned_steps"], "none", None) is None:
+    if config.get("planned_steps", 0) is None:
         config["planned_steps"] = before
     if "total_steps" in grid:
         grid["total_steps"] = [total_steps]
@@ -45,4 +46,4 @@ def extend(folder: Folder, waves: list[Wave], total_steps: int) -> None:
     text = experiment.dumps(dataclasses.replace(settings, config=config, grid=grid))
     with replacing(folder.experiment) as file:
         file.write(text)
-    write_json(folder.record, record | ({"experiment": text.split("\n")} if record["format"] > 1 else {}))
+    write_json(folder.record, record | {"experiment": text.split("\n")})

@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from purejaxgdpo.core import devices, jax_versions, training
+from purejaxgdpo.core import devices, jax_helpers, training
 from purejaxgdpo.core.jax_helpers import compile_in_background
+from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
 from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage import flat_state
@@ -26,7 +27,7 @@ CPU_OPTIONS = {
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",  # Despite its name, it also runs Brax's physics faster.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",  # YNNPACK's short sums are slow.
 }
-RUNS_ONCE = {"xla_backend_optimization_level": 0, **jax_versions.QUICKER_CODE_GENERATOR}
+RUNS_ONCE = {"xla_backend_optimization_level": 0, **jax_helpers.QUICKER_CODE_GENERATOR}
 # Waking a thread takes longer than a small product does. Idle cores do better with a network each.
 _SMALL_PRODUCT_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",
@@ -156,6 +157,8 @@ class Trainer:
             )
             config, state, logged = training.before_update(config, self.run.env, state, iteration)
             result = self.algorithm.file.update(config, self.run.env, state, key, iteration)
+        if runtime(self.run.env).curriculum and "difficulty" not in logged:
+            raise self.algorithm.refusal("a curriculum needs its State to hold a Batch of environments that run on.")
         state, metrics = checked_update(self.algorithm, before, result)
         metrics = metrics | logged
         self.metric_names = ordered(metrics)

@@ -6,9 +6,10 @@ from typing import Any
 
 import jax
 
-from purejaxgdpo.core import budget, debugging, training
+from purejaxgdpo.core import budget, jax_helpers, training
 from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.envs import briefing
+from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.runner.experiment import Experiment, presets
 from purejaxgdpo.runner.experiment import plan as plans
 from purejaxgdpo.runner.experiment.plan import Plan
@@ -20,7 +21,7 @@ from purejaxgdpo.runner.training import borrowing, extending, hosts
 from purejaxgdpo.runner.training.waves import Sweep, counted
 
 
-@debugging.nans_allowed
+@jax_helpers.nans_allowed
 def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
     """Train a new experiment into `folder`, and give its summary."""
     hosts.on_writer(folder.refuse_if_used)
@@ -31,7 +32,7 @@ def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
             first.env, first.task, is_chosen="task" in map(plain, (*wanted.config, *wanted.grid))
         )
         hosts.say(f"The environment, as understood:\n{understood}")
-    if first.env._on_warp and jax.default_backend() == "cpu":
+    if runtime(first.env).on_warp and jax.default_backend() == "cpu":
         hosts.say('On a CPU, MuJoCo Warp is far slower than the kernel, which needs a model with impl = "jax".')
     _warn_of_few_updates(plan)
     borrowed = hosts.on_writer(lambda: borrowing.read(plan))
@@ -41,7 +42,7 @@ def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
     with contextlib.ExitStack() as cleanup:
 
         def create() -> None:
-            cleanup.callback(folder.create(lambda draft: _fill(draft, plan, borrowed, kernels)).release)
+            cleanup.callback(folder.create(lambda draft: _fill(draft, sweep, borrowed, kernels)).release)
 
         hosts.on_writer(create)
         try:
@@ -52,7 +53,7 @@ def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
             raise
 
 
-@debugging.nans_allowed
+@jax_helpers.nans_allowed
 def resume(folder: Folder, total_steps: int | None = None) -> dict[str, Any]:
     """Continue from the last sound checkpoints, to the same end as an unbroken run, or to a later one."""
     began_with = hosts.on_writer(folder.read_record)["versions"]
@@ -62,6 +63,7 @@ def resume(folder: Folder, total_steps: int | None = None) -> dict[str, Any]:
             cleanup.callback(folder.lock().release)
             waves = checkpoints.resumable(folder)
             if total_steps is not None:
+                Stored(folder, to_train=True).algorithm()  # Nothing is changed for a run that can't go on.
                 extending.extend(folder, waves, total_steps)
             return waves
 
@@ -84,7 +86,7 @@ def _warn_of_few_updates(plan: Plan) -> None:
         )
 
 
-def _fill(folder: Folder, plan: Plan, borrowed: tuple[flat_state.Arrays, Any], kernels: list[bool]) -> None:
+def _fill(folder: Folder, sweep: Sweep, borrowed: tuple[flat_state.Arrays, Any], kernels: list[bool]) -> None:
     if borrowed[0]:
         archives.write(folder.borrowed, *borrowed)
-    record.write(folder, plan, kernels)
+    record.write(folder, sweep.plan, kernels, [state.saved.entry for state in sweep.policies])

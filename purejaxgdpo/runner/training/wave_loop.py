@@ -1,6 +1,7 @@
 """Training one wave of runs: a chunk of updates at a time, with logging, evaluating and saving in between."""
 
 import contextlib
+import re
 import time
 import warnings
 from collections.abc import Callable
@@ -8,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from purejaxgdpo.core import preferences
+from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs.backends import warp
 from purejaxgdpo.envs.rollout import restarts
-from purejaxgdpo.runner.evaluation import player
+from purejaxgdpo.runner.evaluation import scoring
+from purejaxgdpo.runner.evaluation.player import Player
 from purejaxgdpo.runner.experiment.plan import Plan
 from purejaxgdpo.runner.logging.outputs import Outputs
 from purejaxgdpo.runner.logging.progress import Progress
@@ -18,13 +22,15 @@ from purejaxgdpo.runner.storage import flat_state
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.flat_state import Arrays
 from purejaxgdpo.runner.training import hosts, pacing, program
+from purejaxgdpo.runner.training.policy_state import PolicyState
 
 
 class WaveLoop:
     def __init__(
-        self, plan: Plan, wave: Wave, trainer: program.Trainer, evaluator: player.Evaluator, outputs: Any
+        self, plan: Plan, wave: Wave, trainer: program.Trainer, player: Player, policies: PolicyState, outputs: Any
     ) -> None:
-        self.settings, self.wave, self.trainer, self.evaluator = plan.experiment, wave, trainer, evaluator
+        self.settings, self.wave, self.trainer = plan.experiment, wave, trainer
+        self.player, self.policies = player, policies
         self.outputs: Outputs = outputs
         self.runs = [plan.runs[index] for index in wave.runs]
         self.inputs = program.run_inputs(self.runs, trainer.placement)
@@ -39,15 +45,17 @@ class WaveLoop:
         return state
 
     def resume(self, saved: Arrays) -> Arrays:
+        """A rule or a metric that is new since then starts from nothing, as do the spare start states."""
         had, needs = flat_state.forms(saved, leading_axes=1), flat_state.forms(self.trainer.shapes)
-        missing = [name for name, form in needs.items() if had.get(name) != form]
-        # Metrics that are new since then start from nothing.
-        if all(restarts.is_spare(name) or name.endswith("measured") for name in missing):
-            shapes = self.trainer.shapes
-            return self.trainer.put(saved | {x: np.zeros((1, *shapes[x].shape), shapes[x].dtype) for x in missing})
-        notice = "The environment's state has another form than when it was saved, so the episodes start afresh."
-        warnings.warn(notice, stacklevel=2)
-        return self.trainer.put(self._fetch(self.trainer.init(self.inputs)) | self.evaluator.policies.select(saved))
+        kept = {name for name, form in needs.items() if had.get(name) == form}
+        lost = [x for x in needs if not (x in kept or restarts.is_spare(x) or re.search("^rules/|measured$", x))]
+        if learned := [name for name in lost if name in self.policies.shapes]:
+            raise InputError(f"The saved state has no {learned[0]} of the form that the algorithm expects.")
+        if lost:
+            notice = "The environment's state has another form than when it was saved, so the episodes start afresh."
+            warnings.warn(notice, stacklevel=2)
+            kept &= self.policies.shapes.keys()
+        return self.trainer.put(self._fetch(self.trainer.init(self.inputs)) | {name: saved[name] for name in kept})
 
     def train(self, state: Arrays) -> None:
         """The state is saved before each evaluation, which may fail or be stopped."""
@@ -96,7 +104,7 @@ class WaveLoop:
         return -(-(update * count // self.updates + 1) * self.updates // count)
 
     def _keys(self, updates: np.ndarray) -> np.ndarray:
-        """[updates, runs, 4], as `tables.KEYS`. Steps are counted here, in 64 bits."""
+        """[updates, runs, 4], as `csv_log.KEYS`. Steps are counted here, in 64 bits."""
         ids, seeds = np.array([(run.id, run.seed) for run in self.runs], np.int64).T
         updates = updates.astype(np.int64)[:, None]
         return np.stack(np.broadcast_arrays(ids, seeds, updates, updates * self.batch), axis=-1)
@@ -125,13 +133,14 @@ class WaveLoop:
 
     def _evaluate(self, state: Arrays) -> list[dict[str, Any]]:
         """Gives each run's entry in summary.json."""
-        wave, scores = self.wave, self.evaluator(self.runs, state, self._stop_if_asked)
+        shares = preferences.shares(self.policies.preference_space, None)
+        wave, scores = self.wave, scoring.scores(self.player, self.runs, state, shares, self._stop_if_asked)
         alive = np.array(wave.diverged_at) == 0
-        names = [name for name in scores[0] if not name.startswith(player.UNLOGGED)]
+        names = [name for name in scores[0] if not name.startswith(scoring.UNLOGGED)]
         keys, values = self._keys(np.array([wave.update]))[0], np.array([[x[name] for name in names] for x in scores])
         hosts.on_writer(lambda: self.outputs.log_evaluation(keys[alive], names, values[alive]))
-        results = list(map(player.result, self.runs, [wave.update] * len(scores), wave.diverged_at, scores))
-        hosts.on_writer(lambda: self.outputs.keep(wave, results, self.evaluator.policies.select(state)))
+        results = list(map(scoring.result, self.runs, [wave.update] * len(scores), wave.diverged_at, scores))
+        hosts.on_writer(lambda: self.outputs.keep(wave, results, {x: state[x] for x in self.policies.shapes}))
         return results
 
     def _save(self, state: Arrays, uncounted_since: float) -> Arrays:
@@ -139,7 +148,7 @@ class WaveLoop:
         began = time.monotonic()
         self.wave.train_seconds += began - uncounted_since
         self._write()
-        hosts.on_writer(lambda: self.outputs.save(self.wave, saved, self.evaluator.policies.shapes))
+        hosts.on_writer(lambda: self.outputs.save(self.wave, saved, self.policies.shapes))
         self.wave.train_seconds += time.monotonic() - began
         return saved
 

@@ -9,15 +9,16 @@ from typing import Any
 
 import jax
 
+from purejaxgdpo.core import preferences
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.runner.evaluation.player import Evaluator
-from purejaxgdpo.runner.evaluation.policy_state import PolicyState
+from purejaxgdpo.runner.evaluation.player import Case, Player
 from purejaxgdpo.runner.experiment.plan import Plan, Run
 from purejaxgdpo.runner.logging.outputs import Outputs, write_summary
-from purejaxgdpo.runner.storage import checkpoints, flat_state
+from purejaxgdpo.runner.storage import checkpoints, flat_state, migration
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.folder import Folder
 from purejaxgdpo.runner.training import audit, borrowing, hosts, memory, placement, program
+from purejaxgdpo.runner.training.policy_state import PolicyState
 from purejaxgdpo.runner.training.wave_loop import WaveLoop
 
 
@@ -31,6 +32,7 @@ class Sweep:
         for run, template in zip(firsts, self.templates, strict=True):
             if is_new and not plan.algorithm.is_built_in:
                 audit.check_steps(plan.algorithm, run, template)
+        self.policies = [PolicyState(plan.algorithm, run) for run in firsts]
         self.splits = [self._split(runs, is_new) for runs in plan.programs]
         self.borrowed = [
             borrowing.fitting(plan, run, jax.eval_shape(flat_state.flatten, like), *borrowed) if borrowed[0] else {}
@@ -48,7 +50,7 @@ class Sweep:
             memory.wave_size(len(runs), need, self.budget, jax.device_count() // split)
             for runs, need, split in zip(plan.programs, self.needs, self.splits, strict=True)
         ]
-        self.compiled: dict[tuple[int, int], tuple[program.Trainer, Evaluator]] = {}
+        self.compiled: dict[tuple[int, int], tuple[program.Trainer, Player]] = {}
 
     def _split(self, runs: list[Run], is_new: bool) -> int:
         wanted, algorithm = self.settings.devices_per_run, self.plan.algorithm
@@ -85,11 +87,10 @@ class Sweep:
         return summary
 
     def _conclude(self, waves: list[Wave]) -> dict[str, Any]:
-        summary = hosts.on_writer(lambda: self._summary(waves))
-        hosts.on_writer(lambda: write_summary(self.folder, summary))
-        return summary
+        return hosts.on_writer(lambda: write_summary(self.folder, self._summary(waves)))
 
     def _train_the_rest(self, waves: list[Wave], outputs: Any) -> None:
+        hosts.on_writer(lambda: migration.commit(self.folder))
         hosts.on_writer(lambda: outputs.rewind(waves))
         for wave in waves:
             if wave.results is None:
@@ -148,13 +149,13 @@ class Sweep:
         index = self.plan.runs[wave.runs[0]].program
         began = time.monotonic()
         size = wave.width or self.sizes[index]
-        trainer, evaluator = self._compile(self.plan.runs[wave.runs[0]], size)
+        trainer, player = self._compile(self.plan.runs[wave.runs[0]], size)
         used = trainer.placement.run_devices * trainer.placement.split
         if trainer.wait() * used > self.budget and size > 1 and not wave.update:
             raise MemoryError  # By the compiler's own count.
         if jax.default_backend() == "cpu" and used == jax.device_count():
-            evaluator.wait()  # With no idle core to finish on, it would slow training down.
-        loop = WaveLoop(self.plan, wave, trainer, evaluator, outputs)
+            player.wait()  # With no idle core to finish on, it would slow training down.
+        loop = WaveLoop(self.plan, wave, trainer, player, self.policies[index], outputs)
         if wave.update:
             state = loop.resume(hosts.on_writer(lambda: checkpoints.load(self.folder, wave)))
         else:
@@ -163,21 +164,23 @@ class Sweep:
         wave.compile_seconds += time.monotonic() - began
         loop.train(state)
 
-    def _compile(self, run: Run, size: int) -> tuple[program.Trainer, Evaluator]:
+    def _compile(self, run: Run, size: int) -> tuple[program.Trainer, Player]:
         algorithm, where = self.plan.algorithm, placement.place(size, self.splits[run.program])
         if (run.program, where.width) not in self.compiled:
             which = f" program {run.program + 1} of {len(self.sizes)}" if len(self.sizes) > 1 else ""
             hosts.say(f"Compiling{which}...")
             trainer = program.Trainer(algorithm, run, self.templates[run.program], where)
-            evaluator = Evaluator(run, PolicyState(algorithm, run), placement.place(size), self.settings.eval_episodes)
-            self.compiled = {(run.program, where.width): (trainer, evaluator)}  # Earlier programs are done with.
+            policies = self.policies[run.program]
+            example = Case.of(run, policies.saved, policies.shapes, preferences.shares(policies.preference_space, None))
+            player = Player(run, policies.saved, example, size, self.settings.eval_episodes, greedy=False)
+            self.compiled = {(run.program, where.width): (trainer, player)}  # Earlier programs are done with.
         return self.compiled[run.program, where.width]
 
     def _summary(self, waves: list[Wave]) -> dict[str, Any]:
         runs = sorted((result for wave in waves for result in wave.results or []), key=lambda result: result["id"])
         train_seconds = sum(wave.train_seconds for wave in waves)
         return {
-            "format": self.folder.read_record()["format"],
+            "format": migration.FORMAT,
             "algorithm": self.settings.algorithm,
             "env": self.settings.env,
             "compilations": len({(self.plan.runs[wave.runs[0]].program, wave.width) for wave in waves}),

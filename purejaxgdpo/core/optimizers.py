@@ -1,0 +1,62 @@
+"""Adam with clipped gradients, and its learning rate over a run: constant, falling to 0, or following a KL target."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from purejaxgdpo.core import devices
+from purejaxgdpo.core.contract import Metrics
+
+__all__ = ["rate", "start", "step"]
+
+Loss = Callable[..., tuple[Array, Metrics]]
+Learner = tuple[tuple[Any, ...], tuple[Any, ...]]  # The networks' parameters, and their optimisers' states.
+_STEP, _LOWEST, _HIGHEST = 1.5, 0.01, 10.0  # Of the KL target's factor, as in rsl_rl.
+
+
+def _adam(learning_rate: Any, max_grad_norm: Any) -> optax.GradientTransformation:
+    return optax.flatten(optax.chain(optax.clip_by_global_norm(max_grad_norm), optax.adam(learning_rate, eps=1e-5)))
+
+
+def start(*networks: Any) -> tuple[Any, ...]:
+    """An optimiser's state for the parameters of each."""
+    return tuple(_adam(0.0, 1.0).init(params) for params in networks)
+
+
+def step(
+    losses: Sequence[Loss], arguments: Sequence[Any], rate: Any, max_grad_norm: Any, learner: Learner, samples: Any
+) -> tuple[Learner, Metrics]:
+    """One step for the actor, and one for any critic. `loss(params, *arguments, samples)` gives a loss and metrics."""
+    stepped = []
+    metrics: Metrics = {}
+    for name, loss, params, state in zip(("actor", "critic"), losses, *learner, strict=False):
+        (value, own), grads = jax.value_and_grad(loss, has_aux=True)(params, *arguments, samples)
+        grads = devices.mean(grads)
+        change, state = _adam(rate, max_grad_norm).update(grads, state)
+        stepped.append((optax.apply_updates(params, change), state))
+        metrics |= own | {f"{name}_loss": value, f"{name}_grad_norm": optax.tree.norm(grads)}
+    networks, states = zip(*stepped, strict=True)
+    return (networks, states), metrics
+
+
+def first_factor(kl_target: ArrayLike | None) -> Array | None:
+    """What multiplies the configured rate. None without a target."""
+    return None if kl_target is None else jnp.float32(1)
+
+
+def rate(configured: ArrayLike, anneal: bool, progress: Array, factor: Array | None = None) -> Array:
+    """0 in the warm-up. A KL target's `factor` takes the place of annealing."""
+    return jnp.where(progress < 0, 0.0, configured * (1 - anneal * progress if factor is None else factor))
+
+
+def next_factor(factor: Array | None, kl: Array, kl_target: ArrayLike | None, warming_up: Array) -> Array | None:
+    """Lower after an update that moved more than twice the target, and higher after less than half of it."""
+    if factor is None or kl_target is None:
+        return factor
+    change = jnp.select([warming_up, kl / 2 > kl_target, 2 * kl < kl_target], [1.0, 1 / _STEP, _STEP], 1.0)
+    return jnp.clip(factor * change, _LOWEST, _HIGHEST)

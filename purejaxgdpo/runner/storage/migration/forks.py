@@ -1,0 +1,100 @@
+"""The policy of an edited algorithm file in a folder that doesn't describe it. Only the file can say how it acts.
+
+Most of what such a file imports is for training, and may be gone. So an import of ours never fails here: it gives
+whatever has that name today, or a stand-in that fails if it is ever called.
+"""
+
+import dataclasses
+import functools
+import importlib
+import pkgutil
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import jax
+
+from purejaxgdpo.core import policies, settings
+from purejaxgdpo.core.contract import Policy
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.runner.evaluation import saved_policy
+from purejaxgdpo.runner.storage import flat_state
+from purejaxgdpo.runner.storage.migration import records
+from purejaxgdpo.user_code import Project, Source
+
+
+@functools.cache
+def _modules() -> dict[str, ModuleType]:
+    homes = (
+        importlib.import_module(f"purejaxgdpo.{x}") for x in ("rules", "envs", "envs.rollout", "algorithms", "core")
+    )
+    names = (f"{home.__name__}.{part.name}" for home in homes for part in pkgutil.iter_modules(home.__path__))
+    return {name.rpartition(".")[2]: importlib.import_module(name) for name in names}
+
+
+def _through(network: Any, params: Any, inputs: Any, squash: bool) -> Policy:
+    act, memory = policies.actor_policy(network, params, None, squash)
+    return Policy(lambda memory, observation, key: act(memory, inputs(observation), key), memory)
+
+
+class _Name:
+    """One of our modules, or something that is gone."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        own = [_modules()[self._name]] if self._name in _modules() else []
+        found = (vars(module).get(name) for module in (own if name in _modules() else [*own, *_modules().values()]))
+        usable = (x for x in found if x is not None and not isinstance(x, ModuleType))
+        return _through if name == "through" else next(usable, _Name(name))
+
+    def __call__(self, *_: Any, **__: Any) -> Any:
+        raise LookupError(f"this release has no {self._name}")
+
+    def __or__(self, other: Any) -> Any:
+        return Any
+
+
+class _OldProject(Project):
+    def _import(self, name: str, *arguments: Any, **named: Any) -> Any:
+        if name.partition(".")[0] != "purejaxgdpo":
+            return super()._import(name, *arguments, **named)
+        return _Name(name.rpartition(".")[2])
+
+    def code(self, path: Path) -> bytes:
+        return super().code(path).replace(b".head_size", b".num_logits")
+
+
+def policy(source: Source, config: Mapping[str, Any], env: Any, arrays: Any, objectives: int) -> dict[str, Any]:
+    """Its entry in run.json. If the file no longer runs, the built-in actor stands in where the weights fit that."""
+    source = dataclasses.replace(source, project=_OldProject(source.project.folder, source.project.roots))
+    shapes = flat_state.shapes({name: x for name, x in arrays.items() if not name.startswith("envs/")})
+    try:
+        module = source.module()
+
+        def make(config: Any, arrays: Any, *preference: Any) -> Policy:
+            return module.policy(config, env, flat_state.nested(arrays), *preference)
+
+        with source.running("reading its policy"):
+            typed = settings.coerced(module.Config(**config))
+            return saved_policy.describe(make, typed, env, shapes, objectives)
+    except InputError as error:
+        usual = {"actor": records.usual_actor(config)}
+        if not _fits(usual, env, shapes, objectives):
+            raise InputError(f"{error}. Bring that copy up to date, as CHANGELOG.md shows.") from error
+        warnings.warn(f"{error}. Its weights fit the built-in actor, so they act as that does.", stacklevel=2)
+        return usual
+
+
+def _fits(entry: Mapping[str, Any], env: Any, shapes: Any, objectives: int) -> bool:
+    if not {"hidden_sizes", "activation", "squash_actions"} <= entry["actor"].keys():
+        return False
+    network = saved_policy.SavedPolicy(entry, env, objectives).network
+    params = jax.eval_shape(network.init, jax.random.key(0), jax.numpy.zeros(objectives + env.observation_size))
+    actor = {name: x for name, x in shapes.items() if name.startswith("actor/")}
+    return flat_state.forms(flat_state.named({"actor": params})) == flat_state.forms(actor)
