@@ -12,8 +12,12 @@ import numpy as np
 
 from purejaxgdpo.cli import entry
 from purejaxgdpo.envs.rollout import batch
+from purejaxgdpo.runner.evaluation.trained import TrainedPolicy
+from purejaxgdpo.runner.experiment import algorithm_files
+from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage import checkpoints, flat_state
 from purejaxgdpo.runner.storage.folder import Folder
+from purejaxgdpo.runner.training.policy_state import PolicyState
 
 ROOT = Path(__file__).parent.parent
 PROBES = ROOT / "tests" / "probes.py"
@@ -118,6 +122,25 @@ def flat(tree, row=...):
     return np.concatenate([np.ravel(leaf[row]) for leaf in jax.tree.leaves(tree)])
 
 
+def replay(env, start, actions, key):
+    """The batch after these actions, and their transitions."""
+    after, _, _, steps = batch.collect(env, start, None, lambda memory, _, action: (memory, action, None), actions, key)
+    return after, steps
+
+
+def random_policy(algorithm, config, env, spread=0.4):
+    """Far from its initial weights and statistics, so that a missing step would show."""
+    run = Run(0, 0, {}, config, env, 0, env.terms)
+    state, draw = PolicyState(algorithm_files.load(algorithm), run), np.random.default_rng(0)
+    arrays = {
+        name: (draw.normal(0, spread, x.shape) if name.startswith("actor") else draw.uniform(0.5, 2, x.shape)).astype(
+            x.dtype
+        )
+        for name, x in state.shapes.items()
+    }
+    return TrainedPolicy(run, state.saved, arrays, state.preference_space)
+
+
 def play(env, steps, num_envs=1, stagger=False, actions=None):
     """Transitions [steps, num_envs] under fixed actions, by default random ones."""
 
@@ -125,7 +148,7 @@ def play(env, steps, num_envs=1, stagger=False, actions=None):
         keys = jax.random.split(key, (steps, num_envs))
         chosen = jax.vmap(jax.vmap(env.action_space.random))(keys) if actions is None else actions
         start = batch.start(env, key, num_envs, stagger)
-        return batch.collect(env, start, lambda observation, action: (action, None), chosen, key)[2]
+        return replay(env, start, chosen, key)[1]
 
     return jax.jit(run)(jax.random.key(0))
 

@@ -8,7 +8,7 @@ from matplotlib import animation
 from matplotlib.figure import Figure
 
 import purejaxgdpo
-from purejaxgdpo.analysis.render import film, scenes
+from purejaxgdpo.analysis.render import scenes
 from purejaxgdpo.envs import wrappers
 
 SHARES, STEPS, SKIPPED = (1.0, 0.6, 0.3), 110, 50
@@ -17,7 +17,7 @@ FILM = Path(__file__).resolve().parents[2] / "docs" / "images" / "gaits.gif"
 
 def main(folder: Path, /) -> None:
     policies = [purejaxgdpo.load_policy(folder, preference={"forward": x, "control": 1 - x}) for x in SHARES]
-    episodes = [film.record(policy, STEPS, 0, greedy=True)[SKIPPED:] for policy in policies]
+    episodes = [policy.episode(STEPS, greedy=True)[SKIPPED:] for policy in policies]
     env, figure, writer = policies[0].env, Figure(figsize=(8.4, 2.4)), animation.PillowWriter(fps=20)
     axes, draws = figure.subplots(1, len(SHARES)), [scenes.for_env(wrappers.innermost(env)) for _ in SHARES]
     figure.subplots_adjust(0.01, 0.0, 0.99, 0.78, 0.05)

@@ -11,10 +11,10 @@ import tyro
 
 from purejaxgdpo.cli import flags, paths
 from purejaxgdpo.core.errors import InputError, match
-from purejaxgdpo.core.settings import NonNegative, Positive, Range, coerce, listed
+from purejaxgdpo.core.settings import NonNegative, Positive, Range
 from purejaxgdpo.runner.storage.folder import Folder
 
-_Values = Annotated[tuple[str, ...], tyro.conf.arg(metavar="X [X ...]")]
+_Delay = Annotated[int, Range(0, 1000)]
 
 
 def _check(folders: Sequence[Path]) -> None:
@@ -39,10 +39,9 @@ class Report:
     greedy: bool = False  # Play the policies with greedy actions too, and show both results.
     checkpoint: flags.Checkpoint = "last"
 
-    def run(self) -> None:
+    def __call__(self) -> None:
         _check(self.folders)
-        asked = listed(",".join(self.figures), "--figures", numeric=False)
-        formats = [match(name.lstrip("."), ("png", "pdf", "svg"), "figure format") for name in asked]
+        formats = [match(name.lstrip("."), ("png", "pdf", "svg"), "figure format") for name in self.figures]
         path = paths.target(self.out, self.folders[0], "report.html", ".pdf", hint="For single figures, add --figures.")
         from purejaxgdpo.analysis import baselines, results
         from purejaxgdpo.analysis.report import page
@@ -60,28 +59,23 @@ class Robustness:
     """Show how policies bear a changed robot. With no quantity named, it tries mass, friction, delay and push."""
 
     folders: tyro.conf.Positional[tuple[Path, ...]]  # Run folders, to show side by side.
-    mass: _Values = ()  # Factors on the mass and inertia of all bodies.
-    friction: _Values = ()  # Factors on the friction of all contacts.
-    delay: _Values = ()  # Action delays, in steps.
-    push: _Values = ()  # Speeds that a push adds, in m/s.
-    noise: _Values = ()  # Deviations of the observation noise.
-    episodes: Annotated[str, tyro.conf.arg(metavar="INT")] = "32"  # For each run and value.
+    mass: tuple[Positive, ...] = ()  # Factors on the mass and inertia of all bodies.
+    friction: tuple[Positive, ...] = ()  # Factors on the friction of all contacts.
+    delay: tuple[_Delay, ...] = ()  # Action delays, in steps.
+    push: tuple[NonNegative, ...] = ()  # Speeds that a push adds, in m/s.
+    noise: tuple[NonNegative, ...] = ()  # Deviations of the observation noise.
+    episodes: Annotated[int, Range(1, 16_384)] = 32  # For each run and value.
     greedy: bool = False  # Take the most likely action, instead of sampling.
     out: Path | None = None  # A .png, .pdf, .svg, .csv or .tex file, or a folder. None: the first run folder.
-    env_options: flags.Options = ()
+    env_options: flags.Options = None
     checkpoint: flags.Checkpoint = "last"
-    preference: flags.Pairs = ()  # For gdpo-front, as in forward=3 control=1. Empty: equal shares.
+    preference: flags.Pairs = None  # For gdpo-front, as in forward=3 control=1. None: equal shares.
 
-    def run(self, others: Sequence[flags.Flag]) -> None:
+    def __call__(self) -> None:
         _check(self.folders)
-        kinds = {"mass": Positive, "friction": Positive, "delay": Annotated[int, Range(0, 1000)]}
-        changes = {
-            name: sorted({coerce(kind, x, f"--{name}") for x in flags.values(name, getattr(self, name))})
-            for name, kind in (kinds | {"push": NonNegative, "noise": NonNegative}).items()
-            if getattr(self, name)
-        }
-        count = coerce(Annotated[int, Range(1, 16_384)], self.episodes, "--episodes")
-        how = self.greedy, self.checkpoint, flags.preference(self.preference), flags.env_options(others)
+        asked = {name: getattr(self, name) for name in ("mass", "friction", "delay", "push", "noise")}
+        changes, count = {name: sorted(set(values)) for name, values in asked.items() if values}, self.episodes
+        how = self.greedy, self.checkpoint, self.preference, self.env_options or {}
         from purejaxgdpo.analysis import files, results, robustness
         from purejaxgdpo.runner.evaluation import under_conditions
         from purejaxgdpo.runner.training import hosts

@@ -9,7 +9,7 @@ class Doctor:
 
     warp: bool = False  # Try a step of MuJoCo Warp on a CPU too. Its first build takes a minute or two.
 
-    def run(self) -> int:
+    def __call__(self) -> int:
         from purejaxgdpo.runner import doctor
         from purejaxgdpo.runner.training import hosts
 

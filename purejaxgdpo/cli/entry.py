@@ -1,21 +1,19 @@
 """Choosing the command, and turning failures into messages and exit codes."""
 
 import contextlib
-import dataclasses
 import gc
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import tyro
 
 from purejaxgdpo.cli import comparing, doctor, environments, flags, fronts, results, training
 from purejaxgdpo.core.errors import InputError, match
-from purejaxgdpo.runner.storage.folder import is_url
+from purejaxgdpo.core.settings import field_types
 
 COMMANDS: dict[str, Any] = {
     "train": training.Train,
@@ -62,36 +60,13 @@ def _dispatch(words: list[str]) -> int | None:
         tyro.extras.subcommand_cli_from_dict(COMMANDS, args=["--help"], prog="purejaxgdpo", description=_DESCRIPTION)
     name = match(words[0], COMMANDS, "command")
     command, prog = COMMANDS[name], f"purejaxgdpo {name}"
-    leading, given = flags.split(words[1:])
     if "-h" in words or "--help" in words:
-        shown = training.with_all_flags(leading) if command is training.Train else command
+        shown = training.with_all_flags(words[1:]) if command is training.Train else command
         tyro.cli(shown, args=["--help"], prog=prog, description=command.__doc__)
-    own = {field.name.replace("run_id", "run") for field in dataclasses.fields(command)}
-    # The commands that take settings read those flags themselves, in every spelling.
-    takes_settings = command is training.Train or "env_options" in own
-    others = [x for x in given if x.field == "env_options" or (command is training.Train and x.field not in own)]
-    others = others if takes_settings else []
-    if takes_settings and command is not training.Train:
-        for flag in given:
-            match(f"--{flag.field.removeprefix('no_')}", (f"--{x.replace('_', '-')}" for x in own), "option")
-    fixed = leading + [word for flag in flags.gathered([x for x in given if x not in others]) for word in flag.words]
-    parsed = tyro.cli(command, args=fixed, prog=prog)
-    vars(parsed).update({name: _local(value) for name, value in vars(parsed).items()})
-    return parsed.run(others) if takes_settings else parsed.run()
-
-
-def _local(value: Any) -> Any:
-    """A path on this machine. A shell leaves the ~ of --out=~/x as it is."""
-    if isinstance(value, tuple):
-        return tuple(map(_local, value))
-    if not isinstance(value, Path):
-        return value
-    if is_url(value) and not value.exists():
-        raise InputError(
-            f"{value.as_posix().replace(':/', '://', 1)} is a bucket or a URL, and only a local path will do: a run "
-            "folder needs locks, appends and atomic renames. Use a disk, and copy the folder to or from the bucket."
-        )
-    return Path(os.path.expanduser(value))  # noqa: PTH111 - It never raises.
+    if command is not training.Train:
+        return command(**flags.parse(command, words[1:], prog))()
+    given = flags.parse(command, words[1:], prog, training.setting_types(words[1:]))
+    return command(**{name: given.pop(name) for name in field_types(command) if name in given})(given)
 
 
 def main() -> None:

@@ -4,23 +4,22 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
 
 from purejaxgdpo.cli import flags
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.core.settings import Range, coerce
+from purejaxgdpo.core.settings import Range
 
 
 @dataclass
 class Envs:
     """List the built-in environments and their reward terms."""
 
-    def run(self) -> None:
+    def __call__(self) -> None:
         from purejaxgdpo.envs import registry
 
         names = registry.names()
@@ -35,16 +34,15 @@ class Inspect:
 
     env: tyro.conf.Positional[str]  # As for `train`.
     out: Path | None = None  # Write the proposal to this new .toml file, for `sweep`. None: print it.
-    env_options: tuple[str, ...] = ()  # As in backend=spring action_repeat=2.
+    env_options: Annotated[dict[str, Any] | None, tyro.conf.arg(metavar="NAME=X [...]")] = None  # As for `train`.
     policy: Path | None = None  # A run folder whose policy to roll out. None: a fresh policy.
-    run_id: Annotated[int, tyro.conf.arg(name="run")] = 0  # Which of that folder's runs.
+    run: int = 0  # Which of that folder's runs.
     checkpoint: flags.Checkpoint = "last"
-    steps: Annotated[str, tyro.conf.arg(metavar="INT")] = "16384"  # Environment steps to look at.
+    steps: Annotated[int, Range(1024, 10**7)] = 16384  # Environment steps to look at.
     json: bool = False  # Print the measurements and the proposal as JSON.
 
-    def run(self, others: Sequence[flags.Flag]) -> None:
-        options = flags.env_options(others)
-        steps = coerce(Annotated[int, Range(1024, 10**7)], self.steps, "--steps")
+    def __call__(self) -> None:
+        options = self.env_options or {}
         if self.out and self.out.exists():
             raise InputError(f"{self.out} already exists, and is never overwritten. Choose another --out.")
         from purejaxgdpo.analysis import proposal, terms
@@ -54,10 +52,10 @@ class Inspect:
 
         hosts.configure()
         with contextlib.redirect_stdout(sys.stderr):  # What a user's code prints is no part of the result.
-            policy = trained.load_policy(self.policy, self.run_id, None, self.checkpoint) if self.policy else None
+            policy = trained.load_policy(self.policy, self.run, None, self.checkpoint) if self.policy else None
             env = registry.make(self.env, **options)
             hosts.say(f"{briefing.table(env)}\nCompiling a short rollout...")
-            measured = terms.measure(env, steps, policy)
+            measured = terms.measure(env, self.steps, policy)
         proposed = proposal.propose(env, measured)
         if user_file := registry.file_and_function(self.env):
             home = self.out.resolve().parent if self.out else Path.cwd()

@@ -1,145 +1,144 @@
-"""Flags whose names are not known in advance, such as a fork's Config fields, as the table an experiment file gives."""
+"""A command's flags, as people spell them. tyro tells their words apart, and `coerce` reads those as it does a file."""
 
 import contextlib
+import dataclasses
 import json
+import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import tyro
 
 from purejaxgdpo.core.errors import InputError, match, plain
-from purejaxgdpo.core.settings import coerce, listed
+from purejaxgdpo.core.settings import coerce, field_types, listed
+from purejaxgdpo.runner.storage.folder import is_url
 
-Pairs = Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=X [...]")]
+Words = Annotated[list[str], tyro.conf.arg(metavar="X [X ...]")]  # Left as they were typed.
+Pairs = Annotated[dict[str, float] | None, tyro.conf.arg(metavar="NAME=X [...]")]
 Options = Annotated[
-    tuple[str, ...], tyro.conf.arg(metavar="NAME=X [...]", help="Options over the run's own, as in action_delay=2.")
+    dict[str, Any] | None,
+    tyro.conf.arg(metavar="NAME=X [...]", help="Options over the run's own, as in action_delay=2."),
 ]
 Checkpoint = Annotated[
     str, tyro.conf.arg(metavar="last|best|STEPS", help="Which policy: the last, the best, or an earlier one.")
 ]
-_REPEATABLE = ("preference", "at_most", "at_least", "baseline")
+_TRUTHS = ("true", "false", "yes", "no", "on", "off", "1", "0")
 
 
-class Flag(NamedTuple):
-    name: str  # As typed, without the dashes.
-    values: list[str]
-
-    @property
-    def field(self) -> str:
-        return plain(self.name.partition(".")[0])
-
-    @property
-    def words(self) -> list[str]:
-        return [f"--{self.field.replace('_', '-')}", *self.values]
-
-
-def split(words: Sequence[str]) -> tuple[list[str], list[Flag]]:
-    """The words before the first flag, and each flag with the words that follow it."""
-    leading: list[str] = []
-    flags: list[Flag] = []
-    for word in words:
-        if word.startswith("--"):
-            name, equals, value = word[2:].partition("=")
-            flags.append(Flag(name, [value] if equals else []))
-        else:
-            (flags[-1].values if flags else leading).append(word)
-    return leading, flags
+def parse(command: type, words: Sequence[str], prog: str, more: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """The values that were given, for the fields of `command` and for `more` of these types."""
+    kinds = {**more, **field_types(command)}
+    required = [field.name for field in dataclasses.fields(command) if field.default is dataclasses.MISSING]
+    options = {f"--{name.replace('_', '-')}": name for name in kinds if name != next(iter(required), None)}
+    typed = list(_respelt(words, options, kinds))
+    fields: list[Any] = [(name, kinds[name]) for name in required]
+    fields += [(name, *_raw(kinds[name])) for name in kinds if name not in required]
+    raw = vars(tyro.cli(dataclasses.make_dataclass("Flags", fields), args=typed, prog=prog))
+    given = {name: _value(flag, kinds[name], raw[name]) for flag, name in options.items() if flag in typed}
+    return {name: _local(x) for name, x in ({name: raw[name] for name in required} | given).items()}
 
 
-def gathered(flags: Sequence[Flag]) -> list[Flag]:
-    """With one flag for each table of `Pairs` that was given a part at a time, or as --table.name."""
-    tables: dict[str, list[str]] = {}
-    for flag in (flag for flag in flags if flag.field in _REPEATABLE):
-        _, dot, entry = flag.name.partition(".")
-        if not flag.values:
-            raise InputError(f"--{flag.name} needs a value.")
-        tables.setdefault(flag.field, []).extend([f"{entry}={' '.join(flag.values)}"] if dot else flag.values)
-    return [*(flag for flag in flags if flag.field not in tables), *map(Flag, tables, tables.values())]
+def _bare(kind: Any) -> Any:
+    return _bare(get_args(kind)[0]) if get_origin(kind) in (Annotated, Union, types.UnionType) else kind
 
 
-def numbers(name: str, words: Sequence[str]) -> dict[str, float]:
-    """The table that `Pairs` hold."""
-    if not all(word.count("=") == 1 for word in words):
-        return coerce(Mapping[str, float], _entries(Flag(name, list(words)), float), f"--{name}")
-    names, values = [word.partition("=")[0] for word in words], [word.partition("=")[2].rstrip(",") for word in words]
-    if len(set(names)) < len(names):
-        raise InputError(f"--{name} gives {max(names, key=names.count)!r} twice.")
-    return coerce(Mapping[str, float], dict(zip(names, values, strict=True)), f"--{name}")
+def _raw(kind: Any) -> tuple[Any, Any]:
+    """A type and a default: one word, or the words of each time that the flag is given."""
+    is_many = get_origin(_bare(kind)) in (Mapping, dict, tuple, list)
+    return (tyro.conf.UseAppendAction[tuple[list[str], ...]], ()) if is_many else (str, "")
 
 
-def preference(words: Sequence[str]) -> dict[str, float] | None:
-    return numbers("preference", words) if words else None
+def _respelt(words: Sequence[str], options: Mapping[str, str], kinds: Mapping[str, Any]) -> Iterator[str]:
+    """Each flag under its own name, a switch with its truth value, and `--table.entry` as `--table .entry`."""
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        if not word.startswith("--"):
+            yield word
+            continue
+        name, equals, value = word.partition("=")
+        name, dot, entry = name.partition(".")
+        is_negated = plain(name).startswith("__no_") and plain(name) not in map(plain, options)
+        yield (flag := match("--" + name[5:] if is_negated else name, options, "option"))
+        kind = _bare(kinds[options[flag]])
+        if dot and get_origin(kind) not in (Mapping, dict):
+            raise InputError(f"{word}: {options[flag]} is no table, so it has no entry {entry!r}.")
+        if is_negated and kind is not bool:
+            raise InputError(f"{flag} is no switch, so there is no {name}.")
+        yield from [dot + entry] * bool(dot) + [value] * bool(equals)
+        if kind is bool and not equals and (is_negated or following.casefold() not in _TRUTHS):
+            yield str(not is_negated)
 
 
-def values(name: str, words: Sequence[str]) -> list[str]:
-    """Numbers between spaces or commas."""
-    if len(words) > 1 and any(re.fullmatch(r"\d+,\d+", word) for word in words):
-        raise InputError(f"--{name} {' '.join(words)} seems to have decimal commas. Write 0.5, not 0,5.")
-    return listed(" ".join(words).strip("[]"), f"--{name}", numeric=True)
+def _value(flag: str, kind: Any, raw: Any) -> Any:
+    bare = _bare(kind)
+    if isinstance(raw, tuple) and not all(raw):
+        raise InputError(f"{flag} needs a value.")
+    if get_origin(bare) in (Mapping, dict):
+        pairs = [pair for words in raw for pair in entries(flag, get_args(bare)[1], words).items()]
+        return coerce(kind, dict(pairs), flag)
+    if bare in (Path, tuple[Path, ...]):
+        return Path(raw) if bare is Path else tuple(Path(word) for words in raw for word in words)
+    if bare == list[str]:
+        return raw[-1]
+    return coerce(kind, _read(flag, bare, raw[-1] if isinstance(raw, tuple) else [raw]), plain(flag[2:]))
 
 
-def env_options(flags: Sequence[Flag]) -> dict[str, Any]:
-    return to_table(flags, {"env_options": Mapping[str, Any]}).get("env_options", {})
-
-
-def to_table(flags: Sequence[Flag], kinds: Mapping[str, Any]) -> dict[str, Any]:
-    """Values stay text where they can: the check that experiment files go through converts them."""
-    table: dict[str, Any] = {}
-    for flag in flags:
-        if flag.field not in kinds and kinds.get(flag.field.removeprefix("no_")) is bool and not flag.values:
-            flag = Flag(flag.field.removeprefix("no_"), ["false"])
-        typed, dot, entry = flag.name.partition(".")
-        options = {f"--{name.replace('_', '-')}": name for name in kinds}
-        name = options[match(f"--{typed}", options, "option")]
-        kind = kinds[name]
-        if get_origin(kind) in (Mapping, dict):
-            entries = {entry: _value(flag, get_args(kind)[1])} if dot else _entries(flag, get_args(kind)[1])
-            table[name] = table.get(name, {}) | entries
-        elif dot:
-            raise InputError(f"--{flag.name}: {name} is no table, so it has no entry {entry!r}.")
-        else:
-            table[name] = _value(flag, kind)
-    return table
-
-
-def _value(flag: Flag, kind: Any) -> Any:
-    if not flag.values:
-        if kind is bool:
-            return True
-        raise InputError(f"--{flag.name} needs a value.")
-    text = " ".join(flag.values)
+def _read(flag: str, kind: Any, words: Sequence[str]) -> Any:
+    text = " ".join(words)
     if text.startswith(("[", "{")) and kind is not str:
-        return _literal(flag.name, text)
+        return _literal(flag, text)
+    if get_origin(kind) in (tuple, list) and get_args(kind)[0] is str:
+        return listed(",".join(words).strip("()"), flag, numeric=False)
     if get_origin(kind) in (tuple, list):
-        numeric = get_args(kind)[0] is not str
-        return listed(text.strip("()") if numeric else re.sub(r"\s+", ",", text.strip("()")), f"--{flag.name}", numeric)
-    if len(flag.values) > 1:
-        raise InputError(f"--{flag.name} takes one value, not {text!r}.")
+        items = listed(text.strip("()"), flag, numeric=True)
+        if len(words) > 1 and any(re.fullmatch(r"\d+,\d+", word) for word in words):
+            raise InputError(f"{flag} {text} seems to have decimal commas. Write 0.5, not 0,5.")
+        return items
+    if len(words) != 1:
+        raise InputError(f"{flag} takes one value, not {text!r}.")
     if kind is Any:  # An environment's option: a number or a truth value if it reads as one.
         with contextlib.suppress(InputError):
-            return _literal(flag.name, text.casefold() if text in ("True", "False") else text)
+            return _literal(flag, text.casefold() if text in ("True", "False") else text)
     return text
 
 
-def _entries(flag: Flag, kind: Any) -> dict[str, Any]:
-    """From `a=1 b=2`, `a=1,b=2`, `a 1 b 2` or `{a = 1, b = 2}`."""
-    words = flag.values
-    if words and words[0].startswith("{"):
-        return _literal(flag.name, " ".join(words))
-    if words and all("=" in word for word in words):
-        parts = [part for word in words for part in re.split(r",(?=[^,=]+=)", word.rstrip(","))]
+def entries(flag: str, kind: Any, words: Sequence[str]) -> dict[str, Any]:
+    """From `a=1 b=2`, `a=1,b=2`, `a 1 b 2`, `{a = 1, b = 2}` or `.a 1`."""
+    if words[0].startswith("{"):
+        return _literal(flag, " ".join(words))
+    if words[0].startswith(".") and "=" not in words[0]:
+        return {words[0][1:]: _read(flag + words[0], kind, words[1:])}
+    if all("=" in word for word in words):
+        # A comma parts two pairs only after a whole one, since a name may hold commas too.
+        parts = [x for word in words for x in re.findall(r"(.+?=.*?)(?:,(?=[^,=]+=)|,?$)", word)]
         words = [side for part in parts for side in part.split("=", 1)]
-    elif not words or len(words) % 2 or any("=" in word for word in words):
-        raise InputError(f"--{flag.name} takes NAME=VALUE pairs, with commas inside a list: a=x,y b=z.")
-    pairs = zip(words[::2], words[1::2], strict=True)
-    return {name: _value(Flag(f"{flag.name}.{name}", [value]), kind) for name, value in pairs}
+    elif len(words) % 2 or any("=" in word for word in words):
+        raise InputError(f"{flag} takes NAME=VALUE pairs, with commas inside a list: a=x,y b=z.")
+    if len(set(names := words[::2])) < len(names):
+        raise InputError(f"{flag} gives {max(names, key=names.count)!r} twice.")
+    return {name: _read(f"{flag}.{name}", kind, [x]) for name, x in zip(names, words[1::2], strict=True)}
 
 
-def _literal(name: str, text: str) -> Any:
+def _literal(flag: str, text: str) -> Any:
     with contextlib.suppress(ValueError):
         return tomllib.loads(f"value = {text}")["value"]
     with contextlib.suppress(ValueError):
         return json.loads(text)
-    raise InputError(f"--{name}: {text} is neither a TOML nor a JSON value.")
+    raise InputError(f"{flag}: {text} is neither a TOML nor a JSON value.")
+
+
+def _local(value: Any) -> Any:
+    """A path on this machine. A shell leaves the ~ of --out=~/x as it is."""
+    if isinstance(value, tuple):
+        return tuple(map(_local, value))
+    if not isinstance(value, Path):
+        return value
+    if is_url(value) and not value.exists():
+        raise InputError(
+            f"{value.as_posix().replace(':/', '://', 1)} is a bucket or a URL, and only a local path will do: a run "
+            "folder needs locks, appends and atomic renames. Use a disk, and copy the folder to or from the bucket."
+        )
+    return Path(os.path.expanduser(value))  # noqa: PTH111 - It never raises.

@@ -15,8 +15,8 @@ from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import Range, coerce, listed
 from purejaxgdpo.runner.storage.folder import Folder, figures
 
-_Number = Annotated[str | None, tyro.conf.arg(metavar="INT")]
-_Points, _Episodes = Annotated[int, Range(2, 100_000)], Annotated[int, Range(1, 16_384)]
+_Points = Annotated[int, Range(2, 100_000)]
+_Episodes = Annotated[int, Range(1, 16_384)]
 
 
 @dataclass
@@ -24,22 +24,18 @@ class Front:
     """Play a gdpo-front policy under many preferences, and show the trade-offs that it offers."""
 
     folder: tyro.conf.Positional[Path]  # The run folder.
-    run_id: Annotated[int | None, tyro.conf.arg(name="run")] = None  # Which of its runs. None: all.
-    points: _Number = None  # At least this many preferences. None: 101 for two objectives, and more for more.
-    episodes: _Number = "16"  # For each preference.
+    run: int | None = None  # Which of its runs. None: all.
+    points: _Points | None = None  # At least this many preferences. None: 101 for two objectives, and more for more.
+    episodes: _Episodes = 16  # For each preference.
     greedy: bool = False  # Take the most likely action, instead of sampling.
-    reference: flags.Pairs = ()  # The hypervolume's reference point. Empty: a little below the worst values.
+    reference: flags.Words | None = None  # The hypervolume's reference point. None: just below the worst values.
     checkpoint: flags.Checkpoint = "last"
     json: bool = False  # Print {"runs": [{"id": 0, "points": [...]}]}, with every point.
     out: Path | None = None  # Also write every point to this .csv, .md or .tex file.
 
-    def run(self) -> None:
-        count, episodes = (
-            coerce(_Points | None, self.points, "--points"),
-            coerce(_Episodes, self.episodes, "--episodes"),
-        )
-        reference, folder = _reference(self.reference), Folder(self.folder)
-        numbers = range(len(folder.read_record()["runs"])) if self.run_id is None else [self.run_id]
+    def __call__(self) -> None:
+        reference, folder = _reference(self.reference or []), Folder(self.folder)
+        numbers = range(len(folder.read_record()["runs"])) if self.run is None else [self.run]
         from purejaxgdpo.analysis import files
         from purejaxgdpo.analysis.fronts import measuring
         from purejaxgdpo.runner.evaluation import under_preferences
@@ -48,7 +44,7 @@ class Front:
         hosts.configure()
         with contextlib.redirect_stdout(sys.stderr):  # What a user's code prints is no part of the result.
             explorer = under_preferences.Explorer(folder, self.checkpoint)
-            measured = measuring.measure(explorer, numbers, count, episodes, self.greedy, reference)
+            measured = measuring.measure(explorer, numbers, self.points, self.episodes, self.greedy, reference)
         print(json.dumps(measured, indent=1) if self.json else tables.fronts(measured, folder.units()))
         if self.out:
             rows = [
@@ -67,25 +63,21 @@ class Pick:
     folder: tyro.conf.Positional[Path]  # The run folder.
     maximize: str | None = None  # A metric's mean per step, a term's sum over an episode, or `return`.
     minimize: str | None = None  # The same, for a quantity that should be small.
-    at_most: flags.Pairs = ()  # Limits on a metric's or a term's mean per step, or on a sum: rewards/TERM.
-    at_least: flags.Pairs = ()  # The same, from below.
-    run_id: Annotated[int, tyro.conf.arg(name="run")] = 0  # Which of its runs.
-    points: _Number = None  # Choose among at least this many preferences. None: as `front` does.
-    episodes: _Number = "128"  # The fresh episodes that confirm the answer.
+    at_most: flags.Pairs = None  # Limits on a metric's or a term's mean per step, or on a sum: rewards/TERM.
+    at_least: flags.Pairs = None  # The same, from below.
+    run: int = 0  # Which of its runs.
+    points: _Points | None = None  # Choose among at least this many preferences. None: as `front` does.
+    episodes: _Episodes = 128  # The fresh episodes that confirm the answer.
     greedy: bool = False  # Take the most likely action, as an export does.
     checkpoint: flags.Checkpoint = "last"
     json: bool = False  # Print the answer as JSON.
 
-    def run(self) -> int:
+    def __call__(self) -> int:
         """Exits with 1 if nothing fits."""
         aims = [(way, name) for way, name in (("maximize", self.maximize), ("minimize", self.minimize)) if name]
         if len(aims) != 1:
             raise InputError("Give one of --maximize NAME and --minimize NAME.")
-        count, episodes = (
-            coerce(_Points | None, self.points, "--points"),
-            coerce(_Episodes, self.episodes, "--episodes"),
-        )
-        bounds = flags.numbers("at-most", self.at_most), flags.numbers("at-least", self.at_least)
+        bounds = self.at_most or {}, self.at_least or {}
         folder = Folder(self.folder)
         folder.read_record()
         from purejaxgdpo.analysis.fronts import picking
@@ -96,13 +88,13 @@ class Pick:
         hosts.configure()
         with contextlib.redirect_stdout(sys.stderr):
             explorer = under_preferences.Explorer(folder, self.checkpoint)
-            answer = picking.pick(explorer, self.run_id, aims[0], *bounds, count, episodes, self.greedy)
+            answer = picking.pick(explorer, self.run, aims[0], *bounds, self.points, self.episodes, self.greedy)
         if self.json:
             print(json.dumps(answer, indent=1))
         else:
             print(tables.answer(answer, folder.units()))
             if answer["fits"]:
-                command = front_plot.export_command(self.folder, self.run_id, answer["preference"], self.checkpoint)
+                command = front_plot.export_command(self.folder, self.run, answer["preference"], self.checkpoint)
                 print(f"To export it: {command}")
         return 0 if answer["fits"] else 1
 
@@ -110,5 +102,5 @@ class Pick:
 def _reference(words: Sequence[str]) -> Any:
     """By name, or a value for each objective in the order shown."""
     if any("=" in word for word in words):
-        return flags.numbers("reference", words)
+        return coerce(dict[str, float], flags.entries("--reference", float, words), "--reference")
     return coerce(tuple[float, ...], listed(" ".join(words), "--reference", numeric=True), "--reference")

@@ -5,17 +5,16 @@ import importlib.util
 import json
 import shlex
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import tyro
 
 from purejaxgdpo.cli import flags, paths, tables
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.core.settings import Count, coerce, field_types
-from purejaxgdpo.runner.experiment import Seed, Settings
+from purejaxgdpo.core.settings import Count
+from purejaxgdpo.runner.experiment import Episodes, Seed
 from purejaxgdpo.runner.storage.folder import FORMAT, Folder, write_json
 
 _MOST_FINDINGS = 8
@@ -26,26 +25,25 @@ class Evaluate:
     """Play fresh episodes with each run's policy."""
 
     folder: tyro.conf.Positional[Path]  # The run folder.
-    episodes: Annotated[str | None, tyro.conf.arg(metavar="INT")] = None  # None: as many as the final evaluation had.
+    episodes: Episodes | None = None  # None: as many as the final evaluation had.
     greedy: bool = False  # Take the most likely action, instead of sampling.
     json: bool = False  # Print {"runs": [...]}, as in summary.json.
-    preference: flags.Pairs = ()  # For gdpo-front, as in forward=3 control=1. Empty: equal shares.
+    preference: flags.Pairs = None  # For gdpo-front, as in forward=3 control=1. None: equal shares.
     checkpoint: flags.Checkpoint = "last"
-    env_options: flags.Options = ()
+    env_options: flags.Options = None
     out: Path | None = None  # Also write a row for each run to this .csv, .md or .tex file.
 
-    def run(self, others: Sequence[flags.Flag]) -> None:
-        episodes = self.episodes and coerce(field_types(Settings)["eval_episodes"], self.episodes, "--episodes")
+    def __call__(self) -> None:
         folder = Folder(self.folder)
         folder.read_record()
         table = self.out and paths.target(self.out, self.folder, "results.csv", ".md", ".tex")
-        how = self.greedy, flags.preference(self.preference), self.checkpoint, flags.env_options(others)
+        how = self.greedy, self.preference, self.checkpoint, self.env_options or {}
         from purejaxgdpo.runner.evaluation import trained
         from purejaxgdpo.runner.training import hosts
 
         hosts.configure()
         with contextlib.redirect_stdout(sys.stderr):  # What a user's code prints is no part of the result.
-            runs = trained.evaluate(folder, episodes or None, *how)
+            runs = trained.evaluate(folder, self.episodes, *how)
         print(json.dumps({"runs": runs}, indent=1) if self.json else tables.results(runs, folder.units()))
         if table:
             from purejaxgdpo.analysis import files, tidy
@@ -60,26 +58,25 @@ class Render:
 
     folder: tyro.conf.Positional[Path]  # The run folder.
     out: Path | None = None  # A .gif or .mp4 file, or a folder for policy.gif. None: the run folder.
-    run_id: Annotated[int, tyro.conf.arg(name="run")] = 0  # Which of its runs.
-    steps: int = 400  # Stop after this many steps, if the episode hasn't ended.
-    seed: int = 0  # Of the start state and the actions.
+    run: int = 0  # Which of its runs.
+    steps: Count = 400  # Stop after this many steps, if the episode hasn't ended.
+    seed: Seed = 0  # Of the start state and the actions.
     greedy: bool = False  # Take the most likely action, instead of sampling.
-    preference: flags.Pairs = ()  # For gdpo-front, as in forward=3 control=1. Empty: equal shares.
+    preference: flags.Pairs = None  # For gdpo-front, as in forward=3 control=1. None: equal shares.
     checkpoint: flags.Checkpoint = "last"
-    env_options: flags.Options = ()
+    env_options: flags.Options = None
 
-    def run(self, others: Sequence[flags.Flag]) -> None:
+    def __call__(self) -> None:
         Folder(self.folder).read_record()
-        steps, seed = coerce(Count, self.steps, "--steps"), coerce(Seed, self.seed, "--seed")
         from purejaxgdpo.analysis.render import film
         from purejaxgdpo.runner.evaluation import trained
         from purejaxgdpo.runner.training import hosts
 
         hosts.configure()
-        how = flags.preference(self.preference), self.checkpoint, flags.env_options(others)
-        policy = trained.load_policy(self.folder, self.run_id, *how)
+        how = self.preference, self.checkpoint, self.env_options or {}
+        policy = trained.load_policy(self.folder, self.run, *how)
         target = paths.target(self.out, self.folder, "policy.gif", ".mp4")
-        for path in film.write(policy, target, steps, seed, self.greedy):
+        for path in film.write(policy, target, self.steps, self.seed, self.greedy):
             print(f"Wrote {path}")
 
 
@@ -89,19 +86,19 @@ class Export:
 
     folder: tyro.conf.Positional[Path]  # The run folder.
     out: Path | None = None  # An .onnx file, or a folder for policy.onnx. None: the run folder.
-    run_id: Annotated[int, tyro.conf.arg(name="run")] = 0  # Which of its runs.
-    preference: flags.Pairs = ()  # For gdpo-front, as in forward=3 control=1. Empty: equal shares.
+    run: int = 0  # Which of its runs.
+    preference: flags.Pairs = None  # For gdpo-front, as in forward=3 control=1. None: equal shares.
     preference_input: bool = False  # Keep the preference as an input of the model, to change it while it runs.
     checkpoint: flags.Checkpoint = "last"
 
-    def run(self) -> None:
+    def __call__(self) -> None:
         Folder(self.folder).read_record()
         if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
             raise InputError('export needs an extra. In the checkout, run: pip install ".[onnx]"')
         from purejaxgdpo.analysis.export import onnx_file, onnx_graph
         from purejaxgdpo.runner.evaluation import trained
 
-        policy = trained.load_policy(self.folder, self.run_id, flags.preference(self.preference), self.checkpoint)
+        policy = trained.load_policy(self.folder, self.run, self.preference, self.checkpoint)
         path = paths.target(self.out, self.folder, "policy.onnx")
         print(
             f"Wrote {path}. Its actions are within {onnx_file.write(policy, path, self.preference_input):.0e} of JAX's."

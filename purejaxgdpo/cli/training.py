@@ -8,13 +8,13 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import tyro
 
 from purejaxgdpo.cli import flags
-from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.core.settings import Steps, coerce, field_types, listed
+from purejaxgdpo.core.errors import InputError, plain
+from purejaxgdpo.core.settings import Steps, field_types, listed
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.storage.folder import Folder
 
@@ -48,20 +48,18 @@ class Train(_OnHosts):
 
     algorithm: tyro.conf.Positional[str]  # gdpo, gdpo-front, ppo, a2c, reinforce, grpo, gdpo-rollout, or a .py file.
     env: str  # Such as brax/hopper, gymnax/Pendulum-v1 or file.py:function. `purejaxgdpo envs` lists them.
-    seeds: tuple[str, ...] = ("1",)  # How many seeds, counted from 0; or several seeds, as in 3 5 8.
+    seeds: flags.Words | None = None  # How many seeds, counted from 0; or several seeds, as in 3 5 8. None: one.
     seed: str | None = None  # One particular seed.
     out: Path | None = None  # The run folder. None: a new one under runs/.
 
-    def run(self, others: Sequence[flags.Flag]) -> int:
+    def __call__(self, table: dict[str, Any]) -> int:
+        """`table` has the run's and the algorithm's settings."""
         if self.out and self.is_alone:
             Folder(self.out).refuse_if_used()
         self.set_up()
-        from purejaxgdpo.runner.experiment import algorithm_files
         from purejaxgdpo.runner.training import sweep
 
-        config_kinds = field_types(algorithm_files.load(self.algorithm).file.Config)
-        table = flags.to_table(others, {**field_types(_Options), **config_kinds})
-        config = {name: table.pop(name) for name in config_kinds if name in table}
+        config = {name: table.pop(name) for name in field_types(_config(self.algorithm)) if name in table}
         table |= {"algorithm": self.algorithm, "env": self.env, "seeds": self._seeds(), "config": config}
         wanted = experiment.from_table(table, Path.cwd())
         folder = Folder(self.out or _new_folder(wanted))
@@ -69,10 +67,10 @@ class Train(_OnHosts):
 
     def _seeds(self) -> str | list[str]:
         if self.seed is not None:
-            if self.seeds != ("1",):
+            if self.seeds:
                 raise InputError("Give --seed or --seeds, not both.")
             return [self.seed]
-        text = " ".join(self.seeds)
+        text = " ".join(self.seeds or ["1"])
         return listed(text.strip("[]"), "--seeds", numeric=True) if re.search(r"[][,\s]", text) else text
 
 
@@ -83,7 +81,7 @@ class Sweep(_OnHosts):
     file: tyro.conf.Positional[Path]  # The experiment, in TOML.
     out: Path | None = None  # The run folder. None: a new one under runs/.
 
-    def run(self) -> int:
+    def __call__(self) -> int:
         wanted = experiment.read(self.file)
         self.set_up()
         from purejaxgdpo.runner.training import sweep
@@ -97,19 +95,16 @@ class Resume(_OnHosts):
     """Continue a run folder from its last checkpoint, or train a finished one for longer."""
 
     folder: tyro.conf.Positional[Path]  # The run folder.
-    total_steps: Annotated[str | None, tyro.conf.arg(metavar="INT")] = (
-        None  # A new, larger budget for each run, in all.
-    )
+    total_steps: Steps | None = None  # A new, larger budget for each run, in all.
 
-    def run(self) -> int:
-        total_steps = None if self.total_steps is None else coerce(Steps, self.total_steps, "--total-steps")
+    def __call__(self) -> int:
         folder = Folder(self.folder)
         if self.is_alone:
             folder.read_record()
         self.set_up()
         from purejaxgdpo.runner.training import sweep
 
-        return _finish(lambda: sweep.resume(folder, total_steps), folder)
+        return _finish(lambda: sweep.resume(folder, self.total_steps), folder)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,13 +112,28 @@ class _Options(experiment.Settings):
     env_options: Mapping[str, Any] = field(default_factory=dict)  # As in backend=spring action_repeat=2.
 
 
-def with_all_flags(leading: Sequence[str]) -> type:
-    """`Train` with the flags that it reads by itself, for the help page."""
-    parts: dict[str, Any] = {"options": _Options}
-    if leading and leading[0] != "-h":
-        from purejaxgdpo.runner.experiment import algorithm_files
+def _config(algorithm: str) -> type:
+    from purejaxgdpo.runner.experiment import algorithm_files
 
-        parts["config"] = algorithm_files.load(leading[0]).file.Config
+    return algorithm_files.load(algorithm).file.Config
+
+
+def _settings(words: Sequence[str]) -> dict[str, type]:
+    """The classes whose fields are flags too. The algorithm is the first word, unless flags come before it."""
+    from purejaxgdpo.runner.experiment.algorithm_files import BUILT_IN
+
+    named = [word for word in words[:1] if not word.startswith("-")]
+    named += [word for word in words if word.endswith(".py") or plain(word) in map(plain, BUILT_IN)]
+    return {"options": _Options, "config": _config(named[0])} if named else {"options": _Options}
+
+
+def setting_types(words: Sequence[str]) -> dict[str, Any]:
+    return {name: kind for cls in _settings(words).values() for name, kind in field_types(cls).items()}
+
+
+def with_all_flags(words: Sequence[str]) -> type:
+    """`Train` with its settings, for the help page."""
+    parts = _settings(words)
     unprefixed: Any = tyro.conf.OmitArgPrefixes
     fields = [(name, unprefixed[cls], field(default_factory=cls)) for name, cls in parts.items()]
     return dataclasses.make_dataclass("Train", fields, bases=(Train,))

@@ -2,28 +2,19 @@
 
 import dataclasses
 import functools
-import math
-import numbers
 import re
 import types
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
+import pydantic
+
 from purejaxgdpo.core.errors import InputError, match
 
-__all__ = [
-    "Count",
-    "EnvCount",
-    "Fraction",
-    "NonNegative",
-    "Positive",
-    "Precision",
-    "Range",
-    "Schedules",
-    "Steps",
-    "Weights",
-]
+__all__ = ["Count", "Fraction", "NonNegative", "Positive", "Steps", "Weights"]
+
+_FLOAT32_MAX = 3.4e38
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +22,7 @@ class Range:
     """Bounds on a number, for use in `Annotated`. Both ends are allowed unless `above` is set."""
 
     low: float
-    high: float = math.inf
+    high: float = _FLOAT32_MAX
     above: bool = False
 
 
@@ -47,8 +38,15 @@ Schedules = dict[str, tuple[float, ...]]
 Precision = Literal["highest", "high", "default"]
 
 _type_hints = functools.cache(get_type_hints)  # A grid asks for the same ones at each of its points.
-_FLOAT32_MAX = 3.4e38
-_FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_COMPLAINTS = {  # By the type of pydantic's error.
+    "bool": "must be true or false, not {value!r}",
+    "string": "must be text, not {value!r}",
+    "float": "must be a number, not {value!r}",
+    "finite": "must be a finite number, not {value}",
+    "multiple": "must be a whole number, not {value}",
+    "greater": "= {value} {negative}must be {side} {low:_}",
+    "less": "= {value} is past its limit: it must be at most {high:_}",
+}
 
 
 def coerce(kind: Any, value: Any, key: str) -> Any:
@@ -61,7 +59,8 @@ def coerce(kind: Any, value: Any, key: str) -> Any:
             return None
         return coerce(arguments[0], value, key)
     if origin is Annotated:
-        return _bounded(coerce(arguments[0], value, key), arguments[1], key)
+        is_bounded = isinstance(arguments[1], Range)
+        return _scalar(arguments[0], value, key, arguments[1]) if is_bounded else coerce(arguments[0], value, key)
     if origin is Literal:
         choices = {str(choice): choice for choice in arguments}
         return choices[match(value, choices, f"{key} value")]
@@ -75,17 +74,7 @@ def coerce(kind: Any, value: Any, key: str) -> Any:
             value = listed(value, key, numeric=arguments[0] is not str)
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(coerce(arguments[0], item, key) for item in items)
-    if kind is bool:
-        if str(value).casefold() not in _FLAGS:
-            raise InputError(f"{key} must be true or false, not {value!r}.")
-        return _FLAGS[str(value).casefold()]
-    if kind in (int, float):
-        return _number(kind, value, key)
-    if kind is str:
-        if not isinstance(value, str | int):
-            raise InputError(f"{key} must be text, not {value!r}.")
-        return str(value)
-    return value
+    return _scalar(kind, value, key, Range(-_FLOAT32_MAX)) if kind in (bool, int, float, str) else value
 
 
 def dotted(table: Mapping[str, Any], prefix: str = "", separator: str = ".") -> Iterator[tuple[str, Any]]:
@@ -127,30 +116,25 @@ def holds_floats(kind: Any) -> bool:
     return kind is float or any(holds_floats(argument) for argument in get_args(kind))
 
 
-def _number(kind: type, value: Any, key: str) -> int | float:
-    if isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d+(,\d+)+([eE][-+]?\d+)?\s*", value):
+@functools.cache
+def _validator(kind: Any, bounds: Range) -> pydantic.TypeAdapter:
+    """A whole number is read as a float first, so that it may be written 1e6."""
+    if kind in (bool, str):
+        return pydantic.TypeAdapter(kind, config=pydantic.ConfigDict(coerce_numbers_to_str=True))
+    limits: Any = {"gt" if bounds.above else "ge": bounds.low, "le": bounds.high, "allow_inf_nan": False}
+    return pydantic.TypeAdapter(Annotated[float, pydantic.Field(**limits, multiple_of=1 if kind is int else None)])
+
+
+def _scalar(kind: type, value: Any, key: str, bounds: Range) -> Any:
+    is_number = kind in (int, float)
+    if is_number and isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d+(,\d+)+([eE][-+]?\d+)?\s*", value):
         raise InputError(f"{key} = {value} has a comma. Write decimals with a point (0.5) and thousands as 1_000.")
+    value = value.item() if getattr(value, "shape", None) == () else value  # A NumPy or JAX scalar.
     try:
-        number: Any = float(value) if isinstance(value, str) else value
-    except ValueError:
-        number = None
-    if getattr(number, "shape", None) == ():  # A NumPy or JAX scalar.
-        number = number.item()
-    if isinstance(number, bool) or not issubclass(type(number), numbers.Real):
-        raise InputError(f"{key} must be a number, not {value!r}.")
-    if not -_FLOAT32_MAX < number < _FLOAT32_MAX:
-        raise InputError(f"{key} must be a finite number, not {value}.")
-    if kind is int and number % 1:
-        raise InputError(f"{key} must be a whole number, not {value}.")
-    return kind(number)
-
-
-def _bounded(number: Any, bounds: Any, key: str) -> Any:
-    if not isinstance(bounds, Range):
-        return number
-    if number < bounds.low or (bounds.above and number == bounds.low):
-        cause = "is negative; it must" if number < 0 else "must"
-        raise InputError(f"{key} = {number} {cause} be {'above' if bounds.above else 'at least'} {bounds.low:_}.")
-    if number > bounds.high:
-        raise InputError(f"{key} = {number:_} is past its limit: it must be at most {bounds.high:_}.")
-    return number
+        return kind(_validator(kind, bounds).validate_python(None if is_number and isinstance(value, bool) else value))
+    except pydantic.ValidationError as error:
+        negative, side = "is negative; it " * str(value).startswith("-"), "above" if bounds.above else "at least"
+        complaint = _COMPLAINTS[error.errors()[0]["type"].partition("_")[0]]
+        raise InputError(
+            f"{key} {complaint.format(value=value, negative=negative, side=side, **vars(bounds))}."
+        ) from None

@@ -127,11 +127,11 @@ def test_a_weight_changes_only_what_it_names(table, groups, weights):
     assert (config.weighting, set(config.groups), config.group_weights) == ("auto", set(groups), weights)
 
 
-@pytest.mark.parametrize(
-    "table", [{"config": {"weighting": "fixed"}}, {"algorithm": "tests/data/stored/released_gdpo.py"}]
-)
-def test_fixed_weights_start_from_the_tasks_own(table):
-    config = config_of(**table)
+@pytest.mark.parametrize("is_forked", [False, True])
+def test_fixed_weights_start_from_the_tasks_own(is_forked, tmp_path):
+    source = (ROOT / "purejaxgdpo" / "algorithms" / "gdpo.py").read_text("utf-8")
+    (tmp_path / "fork.py").write_text(source.replace('WEIGHTINGS] = "auto"', 'WEIGHTINGS] = "fixed"'), "utf-8")
+    config = config_of(algorithm=str(tmp_path / "fork.py")) if is_forked else config_of(config={"weighting": "fixed"})
     assert (config.weighting, set(config.groups), config.group_weights) == ("fixed", set(BY_HAND), BY_HAND)
 
 
@@ -200,7 +200,7 @@ def test_a_runner_whose_task_is_a_cost_runs_where_the_reward_as_written_makes_it
     (guessed, log_std), (as_written, _) = result(()), result(("*",))
     assert guessed["fall_rate"] < 0.1 and guessed["metrics/speed"] == pytest.approx(0.5, abs=0.15)
     assert as_written["fall_rate"] > 0.9
-    assert (np.abs(log_std - np.log(gdpo.Config().final_std)) < 0.2).all()
+    assert (np.abs(log_std - np.log(gdpo.FINAL_STD)) < 0.2).all()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from jax.sharding import Mesh, PartitionSpec
 
 from purejaxgdpo import envs
 from purejaxgdpo.algorithms import a2c, gdpo, gdpo_front, grpo, ppo, reinforce
-from purejaxgdpo.core import budget, devices, moments
+from purejaxgdpo.core import budget, devices, moments, optimizers
+from purejaxgdpo.core.minibatches import Samples
 
 ALL = [ppo, gdpo, gdpo_front, a2c, reinforce, grpo]
 
@@ -47,7 +48,7 @@ def test_nans_the_schedule_and_a_learning_rate_of_zero(algorithm):
 @each([ppo, gdpo, a2c])
 def test_an_exact_critic_gives_zero_advantage_at_the_time_limit(algorithm):
     env = probes.Counter(limit=3)
-    config = algorithm.Config(**small(algorithm, gamma=0.9))
+    config = algorithm.Config(**small(algorithm, gamma=0.9, reward_weights={"one": 1.0, "count": 0.0}))
 
     def advantages(key):
         state = algorithm.init(config, env, key)
@@ -55,11 +56,11 @@ def test_an_exact_critic_gives_zero_advantage_at_the_time_limit(algorithm):
         state = state._replace(
             return_stats=state.return_stats._replace(mean=jnp.full_like(state.return_stats.mean, 10))
         )
-        state, _, _, steps = algorithm.rollout(config, env, state, key)
+        state, steps = algorithm.roll_out(config, env, state, key)
         if algorithm is a2c:
-            return steps.truncated, a2c.estimate(config, env, state, steps)[0]
-        reward = jnp.ones((8, 16, len(state.return_stats.mean)))
-        return steps.truncated, algorithm.estimate(config, env, state, reward, steps, False)[0]
+            return steps.truncated, a2c.estimate(config, env, state, steps).advantages
+        found = algorithm.estimate(config, env, state, steps, budget.clock(config, env, 3))[1]
+        return steps.truncated, found.advantages if algorithm is ppo else found.estimates.advantages[..., 1]
 
     truncated, advantage = jax.jit(advantages)(jax.random.key(0))
     assert truncated.sum() > 30
@@ -72,8 +73,9 @@ def test_the_bootstrap_uses_the_last_observation_and_not_the_reset_one():
 
     def advantages(key):
         critic = {"params": {"output": {"kernel": jnp.ones((1, 1)), "bias": jnp.zeros(1)}}}  # V(s) = s
-        state, _, _, steps = ppo.rollout(config, env, ppo.init(config, env, key)._replace(critic=critic), key)
-        return steps, ppo.estimate(config, env, state, jnp.ones((8, 16, 1)), steps, False)[0]
+        state, steps = ppo.roll_out(config, env, ppo.init(config, env, key)._replace(critic=critic), key)
+        ones = config.replace(reward_weights={"one": 1.0, "count": 0.0})
+        return steps, ppo.estimate(ones, env, state, steps, budget.clock(config, env, 3))[1].advantages
 
     steps, advantage = jax.jit(advantages)(jax.random.key(0))
     np.testing.assert_allclose(advantage[steps.length == 3], 1 + 0.5 * 3 - 2, atol=1e-3)
@@ -116,13 +118,13 @@ def test_split_and_unsplit_updates_agree_on_a_fixed_minibatch():
     env, config = probes.flaky(), gdpo.Config(hidden_sizes=(8,), num_envs=2, max_grad_norm=1e9)
     state = jax.jit(lambda key: gdpo.init(config, env, key))(jax.random.key(0))
     draw = np.random.default_rng(0).normal
-    samples = gdpo.Samples(
-        *(draw(size=(16, n)) for n in (3, 2, 4)), draw(-3, size=16), None, *draw(size=(2, 16, 2)), np.arange(16) > 2
+    samples = Samples(
+        *(draw(size=(16, n)) for n in (3, 2, 4)), draw(-3, size=16), *draw(size=(2, 16, 2)), np.arange(16) > 2
     )
 
     def step(samples):
-        learner = state.actor, state.critic, state.opt_states
-        learner, metrics = gdpo.gradient_step(config, env, 0.01, learner, samples)
+        losses, learner = (gdpo.actor_loss, gdpo.critic_loss), ((state.actor, state.critic), state.opt_states)
+        learner, metrics = optimizers.step(losses, (config, env), 0.01, config.max_grad_norm, learner, samples)
         norms = metrics["actor_grad_norm"], metrics["critic_grad_norm"]
         return learner, norms, moments.measure(samples.advantages, samples.valid)
 

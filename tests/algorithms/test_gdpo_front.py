@@ -77,7 +77,7 @@ def test_a_preference_lasts_for_one_episode_across_rollouts():
 
     def two_rollouts(key):
         def one(state, key):
-            state, preference, _, _, steps = gdpo_front.rollout(config, env, state, key)
+            state, preference, steps = gdpo_front.roll_out(config, env, state, key)
             return state, (preference, steps.done)
 
         return jax.lax.scan(one, gdpo_front.init(config, env, key), jax.random.split(key))[1]

@@ -12,6 +12,7 @@ from test_ppo import ACTOR
 
 from purejaxgdpo import InputError, envs
 from purejaxgdpo.algorithms import grpo
+from purejaxgdpo.core.minibatches import Samples
 from purejaxgdpo.envs.rollout.stepping import Transition
 
 
@@ -88,8 +89,6 @@ def test_with_no_floor_given_failing_a_condition_never_pays():
 
 def test_the_loss_by_hand():
     half = jnp.log(jnp.full(2, 0.5))
-    samples = grpo.Samples(
-        jnp.eye(2), jnp.array([0, 1]), jnp.zeros((2, 2)), half, None, jnp.array([2.0, -1]), jnp.ones(2)
-    )
+    samples = Samples(jnp.eye(2), jnp.array([0, 1]), jnp.zeros((2, 2)), half, jnp.array([2.0, -1]), None, jnp.ones(2))
     loss, _ = grpo.actor_loss(ACTOR, grpo.Config(hidden_sizes=(), kl_coef=1.0), probes.TinyMDP(), samples)
     assert loss == pytest.approx(-(1.2 * 2 - 0.8) / 2 + 0.75 * np.log(1.5) + 0.25 * np.log(0.5), 1e-5)

@@ -8,6 +8,7 @@ import pytest
 from helpers import flat, play
 
 from purejaxgdpo.algorithms import a2c, reinforce
+from purejaxgdpo.core.minibatches import Samples
 
 ENV, GAMMA = probes.TinyMDP(), 0.8
 ACTOR = {"params": {"output": {"kernel": jnp.array([[0.3, -0.2], [-0.5, 0.4]]), "bias": jnp.zeros(2)}}}
@@ -31,11 +32,11 @@ def estimates(estimator, count=40_000):
         return reinforce.update(config, ENV, state, jax.random.key(i), i)[0]._replace(actor=ACTOR), None
 
     def one_episode(state, key):
-        _, actions, steps = reinforce.rollout(config.replace(num_envs=1), ENV, state, key)
+        steps = reinforce.roll_out(config.replace(num_envs=1), ENV, state, key)
         weight = reinforce.score_weights(
             config, ENV, state, steps.observation, reinforce.rewards_to_go(config, ENV, steps)
         )
-        grads = jax.grad(reinforce.actor_loss)(ACTOR, config, ENV, steps.observation, actions, weight, steps.valid)
+        grads = jax.grad(reinforce.actor_loss, has_aux=True)(ACTOR, config, ENV, Samples.of(steps, None, weight))[0]
         return -jax.flatten_util.ravel_pytree(grads)[0]
 
     def run(key):
@@ -83,6 +84,8 @@ def test_a2cs_advantages_by_hand(estimator, expected):
 
 def test_a2cs_loss_by_hand():
     uniform = jax.tree.map(jnp.zeros_like, ACTOR)
-    samples = jnp.eye(2), jnp.array([0, 1]), jnp.array([3.0, 99.0]), jnp.array([True, False])
-    loss = a2c.actor_loss(uniform, a2c.Config(hidden_sizes=(), entropy_coef=1.0), ENV, *samples)
+    samples = Samples(
+        jnp.eye(2), jnp.array([0, 1]), None, None, jnp.array([[3.0], [99.0]]), None, jnp.array([True, False])
+    )
+    loss, _ = a2c.actor_loss(uniform, a2c.Config(hidden_sizes=(), entropy_coef=1.0), ENV, samples)
     assert loss == pytest.approx((3 * np.log(2) - np.log(2)) / 2)

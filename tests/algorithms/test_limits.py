@@ -12,7 +12,8 @@ from helpers import PROBES, cli, flat, play, summary, sweep, train
 import purejaxgdpo
 from purejaxgdpo import InputError
 from purejaxgdpo.algorithms import gdpo
-from purejaxgdpo.envs import limits
+from purejaxgdpo.envs import grouping, limits
+from purejaxgdpo.rules import limit_rewards
 
 QUICK = """total_steps = 153_600
 num_envs = 32
@@ -74,10 +75,9 @@ def test_a_limits_reward_is_centred_and_charges_a_fall_but_not_a_goal(mean_value
     env = probes.Counter(falls_at=3)
     steps = play(env, 3)
     reward = jnp.stack([steps.rewards[..., 0], jnp.zeros((3, 1))], axis=-1)
-    limited = limits.resolve(env, {"count": 1.0}, {})
-    reward, (level,) = limits.measure(env, limited, steps, reward, jnp.array([mean_value, 99]), gamma=0.5)
+    groups = grouping.of(env, {"all": ["*"]}, None, {}, {"count": 1.0}, {})
+    reward = limit_rewards.filled_in(groups, reward, steps, jnp.array([mean_value, 99]), discount_rate=0.5)
     np.testing.assert_allclose(reward[:, 0].T, [[1, 1, 1], [1, 0, -1 - charged_steps * np.sqrt(2 / 3)]], atol=1e-6)
-    assert level.mean == 2
 
 
 def test_bounds_may_be_traced_and_a_slack_limit_leaves_the_policy_as_it_was():

@@ -6,11 +6,12 @@ import pytest
 from helpers import flat, train_each
 
 from purejaxgdpo.algorithms import ppo
+from purejaxgdpo.core.minibatches import Samples
 
 ENV = probes.TinyMDP()
 # A linear policy that plays (0.75, 0.25), on samples that (0.5, 0.5) collected: the ratios are 1.5 and 0.5.
 ACTOR = {"params": {"output": {"kernel": jnp.zeros((2, 2)), "bias": jnp.log(jnp.array([0.75, 0.25]))}}}
-SAMPLES = ppo.Samples(
+SAMPLES = Samples(
     observation=jnp.eye(2),
     action=jnp.array([0, 1]),
     logits=jnp.zeros((2, 2)),
@@ -38,7 +39,7 @@ def test_the_actors_loss_by_hand(settings, expected):
 
 def test_the_critics_loss_by_hand():
     critic = {"params": {"output": {"kernel": jnp.array([[3.0], [0.0]]), "bias": jnp.zeros(1)}}}
-    assert ppo.critic_loss(critic, ppo.Config(hidden_sizes=()), ENV, SAMPLES) == 0.5 * (4 + 4) / 2
+    assert ppo.critic_loss(critic, ppo.Config(hidden_sizes=()), ENV, SAMPLES)[0] == 0.5 * (4 + 4) / 2
 
 
 @pytest.mark.parametrize("normalization", ["z_score", "min_max"])

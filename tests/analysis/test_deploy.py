@@ -2,9 +2,8 @@
 
 import importlib.util
 import shutil
-from types import SimpleNamespace
 
-import jax
+import helpers
 import numpy as np
 import onnxruntime
 import probes
@@ -17,17 +16,10 @@ from purejaxgdpo import envs
 from purejaxgdpo.algorithms import ppo
 from purejaxgdpo.analysis.export import onnx_file
 from purejaxgdpo.analysis.render import film
-from purejaxgdpo.runner.evaluation.trained import TrainedPolicy
 
 
 def random_policy(env, **settings):
-    """Far from its initial weights and statistics, so that a missing step would show."""
-    config = ppo.Config(hidden_sizes=(8, 4), num_envs=1, **settings)
-    shapes, draw = jax.eval_shape(lambda: ppo.init(config, env, jax.random.key(0))), np.random.default_rng(0)
-    actor = jax.tree.map(lambda x: draw.normal(0, 0.4, x.shape).astype(np.float32), shapes.actor)
-    moments = jax.tree.map(lambda x: draw.uniform(0.5, 2, x.shape).astype(np.float32), shapes.observation_stats)
-    state = shapes._replace(actor=actor, observation_stats=moments)
-    return TrainedPolicy(SimpleNamespace(env=env, config=config), ppo.policy(config, env, state), state)
+    return helpers.random_policy("ppo", ppo.Config(hidden_sizes=(8, 4), num_envs=1, **settings), env)
 
 
 @pytest.mark.parametrize(
@@ -89,8 +81,8 @@ def test_a_missing_extra_or_checkpoint_says_what_to_do(finished, tmp_path, monke
     ],
 )
 def test_a_film_moves(name, tmp_path):
-    (film,) = film.write(random_policy(envs.make(name)), tmp_path / "a.gif", 5, 0, False)
-    with Image.open(film) as image:
+    (path,) = film.write(random_policy(envs.make(name)), tmp_path / "a.gif", 5, 0, False)
+    with Image.open(path) as image:
         first = np.array(image.convert("L"))
         image.seek(image.n_frames - 1)
         assert (first[:, :400] != np.array(image.convert("L"))[:, :400]).any()  # The scene, not only the counters.
@@ -100,7 +92,7 @@ def test_a_film_moves(name, tmp_path):
 def test_a_brax_robot_is_filmed_with_no_display_and_gets_its_page(tmp_path, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     env = envs.make("brax/inverted_pendulum", backend="spring", action_repeat=2)
-    film, page = film.write(random_policy(env), tmp_path / "a.gif", 3, 0, True)
-    pixels = np.array(Image.open(film).convert("RGB")).astype(int)
+    path, page = film.write(random_policy(env), tmp_path / "a.gif", 3, 0, True)
+    pixels = np.array(Image.open(path).convert("RGB")).astype(int)
     assert (pixels[..., 2] > pixels[..., 0] + 50).sum() > 500  # The robot is blue.
     assert "brax-viewer" in page.read_text()

@@ -2,13 +2,14 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import PROBES, ROOT, SMALL, cli, small_toml, spawn
 
 from purejaxgdpo import envs, load_policy
-from purejaxgdpo.cli import flags
-from purejaxgdpo.core.settings import coerce, field_types
+from purejaxgdpo.cli import flags, results, training
+from purejaxgdpo.core.settings import coerce
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import algorithm_files, plan, presets
 from purejaxgdpo.runner.training import program
@@ -197,9 +198,29 @@ def test_a_wrong_flag_is_refused_with_its_cause(tmp_path, no_compiling, wrong, w
     ],
 )
 def test_flags_as_people_type_them(name, expected, spellings):
-    kinds = field_types(algorithm_files.load("gdpo").file.Config)
     for spelling in spellings:
-        assert coerce(kinds[name], flags.to_table(flags.split(spelling.split())[1], kinds)[name], name) == expected
+        words = ["gdpo", "--env", "any", *spelling.split()]
+        assert flags.parse(training.Train, words, "train", training.setting_types(words))[name] == expected
+
+
+def test_flags_may_come_before_the_folder():
+    words = ["--greedy", "--episodes", "1e2", "runs/a", "--preference", "a=1", "--preference.b", "2"]
+    expected = {"folder": Path("runs/a"), "greedy": True, "episodes": 100, "preference": {"a": 1, "b": 2}}
+    assert flags.parse(results.Evaluate, words, "evaluate") == expected
+
+
+@pytest.mark.parametrize(
+    ("config", "grid", "file"),
+    [
+        ('weighting = "adaptive"\nschedules.kl_coef = [1, 0]', "group_weights.effort = [1, 2]", "gdpo.py"),
+        ("Drift-Ratio = 4", "", "variants.py"),
+        ("schedules.value_decay = [0.9, 1]", "", "variants.py"),
+        ("", "silence_updates = [5, 9]", "variants.py"),
+        ('primary = "task"', 'weighting = ["constrained"]', "variants.py"),
+    ],
+)
+def test_gdpo_takes_the_file_of_variants_only_for_its_settings(tmp_path, config, grid, file):
+    assert planned(tmp_path, small_toml(config=config, grid=grid)).algorithm.source.path.name == file
 
 
 def test_help_needs_no_heavy_library_and_lists_an_algorithms_fields():

@@ -1,4 +1,6 @@
 import ast
+import dataclasses
+from pathlib import Path
 
 import distrax
 import jax
@@ -140,7 +142,9 @@ def test_groups_take_globs_and_the_first_takes_the_residual():
     groups = rewards.partition(terms, {"task": ["Speed"], "gait": ["feet_*"]})
     weights = rewards.term_weights(dict.fromkeys(terms, 1.0), {"feet-air": 10.0})
     assert groups.names == ("gait", "task")
-    np.testing.assert_array_equal(groups.rewards(jnp.array([1.0, 2, 4, 8]), weights), [21, 12])
+    np.testing.assert_array_equal(
+        dataclasses.replace(groups, term_weights=weights).rewards(jnp.array([1.0, 2, 4, 8])), [21, 12]
+    )
     with pytest.raises(InputError, match="hand_"):
         rewards.partition(terms, {"all": ["hand_*"]})
 
@@ -160,7 +164,7 @@ def test_floats_are_traced_and_all_else_is_static():
 
 
 def test_imports_run_one_way():
-    layers = ["aliases", "core", "rules", "user_code", "kernels", "envs", "algorithms", "runner", "analysis", "cli"]
+    layers = ["core", "rules", "user_code", "kernels", "envs", "algorithms", "runner", "analysis", "cli"]
     for rank, layer in enumerate(layers):
         for path in (ROOT / "purejaxgdpo" / layer).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text("utf-8"))):
@@ -169,6 +173,12 @@ def test_imports_run_one_way():
                         if name.startswith("purejaxgdpo."):
                             allowed = layers[: rank + (layer != "algorithms")]  # No algorithm imports another.
                             assert name.split(".")[1] in allowed, f"{path} imports {name}"
+
+
+def test_no_folder_of_the_package_or_its_tests_is_crowded():
+    folders = [x for home in ("purejaxgdpo", "tests") for x in (ROOT / home).glob("**/") if "data" not in x.parts]
+    crowded = [x for x in folders if x.name != "__pycache__" and sum(map(Path.is_file, x.iterdir())) > 20]
+    assert crowded == []
 
 
 def plain_critic(params, x):

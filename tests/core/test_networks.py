@@ -15,8 +15,7 @@ from scipy import signal
 import purejaxgdpo
 from purejaxgdpo import InputError, envs
 from purejaxgdpo.algorithms import gdpo, gdpo_front, ppo
-from purejaxgdpo.core import layers, minibatches, networks
-from purejaxgdpo.rules import learning_rates
+from purejaxgdpo.core import budget, layers, minibatches, networks, optimizers
 
 CUE = ["--env", f"{PROBES}:Cue", "--total-steps=24576", "--num-envs=64", "--rollout-steps=6", "--minibatches=2"]
 CUE += ["--hidden-sizes=16", "--memory-size=8", "--learning-rate=1e-2", "--epochs=2"]
@@ -64,12 +63,13 @@ def test_memory_follows_episodes_across_rollouts_and_at_a_time_limit():
 
     @jax.jit
     def second_rollout(state):
-        state, *_ = ppo.rollout(config, env, state, jax.random.key(0))
-        state, *_ = ppo.rollout(config, env, state, jax.random.key(1))
-        after, logits, _, steps = ppo.rollout(config, env, state, jax.random.key(2))
-        advantages = ppo.estimate(config, env, after, jnp.zeros((4, 4, 1)), steps, False)[0]
+        state, *_ = ppo.roll_out(config, env, state, jax.random.key(0))
+        state, *_ = ppo.roll_out(config, env, state, jax.random.key(1))
+        after, steps = ppo.roll_out(config, env, state, jax.random.key(2))
+        unpaid = steps._replace(rewards=0 * steps.rewards)
+        advantages = ppo.estimate(config, env, after, unpaid, budget.clock(config, env, 99))[1].advantages
         rows = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(16, -1), (steps.observation, steps.memory))
-        return logits, advantages[..., 0], steps, actor.apply(state.actor, *rows, 4)
+        return steps.logits, advantages[..., 0], steps, actor.apply(state.actor, *rows, 4)
 
     state = jax.jit(lambda: ppo.init(config, env, jax.random.key(0)))()
     state = state._replace(actor=scrambled(state.actor), critic=scrambled(state.critic))
@@ -140,9 +140,9 @@ def test_all_settings_together_train_and_export(algorithm, tmp_path):
 
 
 def test_the_rate_follows_the_kl():
-    kls, factor = jnp.array([0.004, 0.01, 0.021, 0.0]), learning_rates.first_factor(0.01)
-    after = learning_rates.next_factor(factor, kls, 0.01, jnp.array([False, False, False, True]))
-    np.testing.assert_allclose(learning_rates.rate(0.3, True, jnp.array(0.5), after), [0.45, 0.3, 0.2, 0.3], rtol=1e-6)
+    kls, factor = jnp.array([0.004, 0.01, 0.021, 0.0]), optimizers.first_factor(0.01)
+    after = optimizers.next_factor(factor, kls, 0.01, jnp.array([False, False, False, True]))
+    np.testing.assert_allclose(optimizers.rate(0.3, True, jnp.array(0.5), after), [0.45, 0.3, 0.2, 0.3], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

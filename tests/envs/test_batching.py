@@ -2,10 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import PROBES, play
+from helpers import PROBES, play, replay
 from probes import Counter, Privileged, ShortOrLong
 
 from purejaxgdpo import envs
+from purejaxgdpo.core import returns
 from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.envs.rollout import batch, episodes, stepping
 
@@ -52,7 +53,7 @@ def test_lazy_resets_change_no_result_alone_or_vmapped():
     actions = jax.random.randint(jax.random.key(1), (30, 6), 0, 8)
 
     def lazy(key):
-        return batch.collect(env, batch.start(env, key, 6), lambda _, action: (action, None), actions, key)[2]
+        return replay(env, batch.start(env, key, 6), actions, key)[1]
 
     def eager(key):
         inputs = actions, jax.random.split(key, 30)
@@ -99,7 +100,7 @@ def test_what_only_the_critic_sees_comes_last():
 @pytest.mark.parametrize("limit", [3, 8], ids=["several truncations", "at most one"])
 def test_the_next_observations_value_is_found_without_a_second_pass(limit):
     steps = play(Counter(limit=limit), 8, num_envs=16, stagger=True)
-    before, after = batch.before_and_after(lambda observation: 2 * observation, steps)
+    before, after = returns.before_and_after(lambda observation, _: 2 * observation, steps)
     np.testing.assert_array_equal([before, after], [2 * steps.observation, 2 * steps.next_observation])
 
 
@@ -110,8 +111,6 @@ def test_a_memory_is_carried_along_and_starts_afresh_with_each_episode():
         return memory + 1, jnp.zeros(2, int), memory
 
     start = batch.start(env, key, 2, stagger=False)
-    _, memory, seen, _ = batch.collect_with_memory(
-        env, start, jnp.array([5, 0]), jnp.zeros(2, int), act, jnp.zeros(5), key
-    )
+    _, memory, seen, _ = batch.collect(env, start, jnp.array([5, 0]), act, jnp.zeros(5), key)
     np.testing.assert_array_equal(seen.T, [[5, 6, 7, 0, 1], [0, 1, 2, 0, 1]])
     np.testing.assert_array_equal(memory, [2, 2])

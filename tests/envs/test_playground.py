@@ -1,11 +1,9 @@
 """All of Playground's tasks: their terms, their presets and their randomisers."""
 
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
-from helpers import play
+from helpers import ROOT, play
 from mujoco_playground import registry
 from playground_stand_ins import without_menagerie
 
@@ -105,8 +103,9 @@ def test_a_presets_schedule_gives_way_to_the_users_own_value(tmp_path):
         assert (own.entropy_coef, own.schedules) == (0.02, {})
     assert planned(tmp_path, "cpu", schedules={"entropy_coef": [1, 0.5]}).schedules == {"entropy_coef": (1, 0.5)}
     assert planned(tmp_path, "cpu", schedules={"gamma": [0.9, 1]}).schedules.keys() == {"gamma", "entropy_coef"}
-    without_schedules = str(Path(__file__).parent / "data/stored/released_gdpo.py")
-    assert planned(tmp_path, "cpu", algorithm=without_schedules).entropy_coef == 0.005
+    source = (ROOT / "purejaxgdpo" / "algorithms" / "ppo.py").read_text("utf-8")
+    (tmp_path / "plain.py").write_text(source.replace("    schedules: ", "    plans: "), "utf-8")
+    assert planned(tmp_path, "cpu", algorithm=str(tmp_path / "plain.py")).entropy_coef == 0.005
 
 
 @pytest.mark.slow

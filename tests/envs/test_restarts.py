@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import saved_arrays
+from helpers import replay, saved_arrays
 
 from purejaxgdpo import envs
 from purejaxgdpo.algorithms import gdpo
@@ -34,10 +34,7 @@ class Lottery(envs.Env):
 
 def rollouts(env, key, num_envs, count, steps=16):
     def one(state, key):
-        state, _, transitions = batch.collect(
-            env, state, lambda _, a: (a, None), jnp.zeros((steps, num_envs), int), key
-        )
-        return state, transitions
+        return replay(env, state, jnp.zeros((steps, num_envs), int), key)
 
     return jax.lax.scan(one, batch.start(env, key, num_envs), jax.random.split(key, count))[1]
 

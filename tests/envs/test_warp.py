@@ -6,7 +6,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same_run, cli, outcome, spawn, summary
+from helpers import ROOT, assert_same_run, cli, outcome, replay, spawn, summary
 
 from purejaxgdpo import InputError, envs
 from purejaxgdpo.envs.adapters import playground_adapter
@@ -28,7 +28,7 @@ TINY = [
 def played(env, runs, num_envs):
     def run(key):
         actions = jax.random.uniform(key, (6, num_envs, *env.action_space.shape), minval=-1)
-        return batch.collect(env, batch.start(env, key, num_envs), lambda _, action: (action, None), actions, key)[2]
+        return replay(env, batch.start(env, key, num_envs), actions, key)[1]
 
     return jax.jit(jax.vmap(run))(jax.random.split(jax.random.key(0), runs))
 

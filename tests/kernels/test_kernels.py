@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from helpers import PROBES, ROOT, SMALL, assert_same_run, cli, flat, play
+from helpers import PROBES, ROOT, SMALL, assert_same_run, cli, flat, play, replay
 from jax.sharding import Mesh, PartitionSpec
 
 from purejaxgdpo import InputError, envs
@@ -186,7 +186,7 @@ def test_a_rollout_carries_only_what_is_read_and_still_ends_with_the_whole_state
     def collected(threshold):
         monkeypatch.setattr(batch, "_LARGE_STATE", threshold)
         env, actions = pendulum[0], jax.random.uniform(KEY, (9, 5, 1), minval=-1)
-        run = jax.jit(lambda: batch.collect(env, batch.start(env, KEY, 5), lambda _, a: (a, None), actions, KEY))
+        run = jax.jit(lambda: replay(env, batch.start(env, KEY, 5), actions, KEY))
         return flat(run()), len(re.findall(r"tensor<0xui8>", run.lower().as_text()))
 
     (whole, few_unread), (pruned, many_unread) = collected(10**9), collected(0)

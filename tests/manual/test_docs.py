@@ -109,7 +109,7 @@ def parse(tmp_path, monkeypatch):
         assert result.code == 0 and "--help" in words, f"purejaxgdpo {shlex.join(words)}\n{result.err}"
 
     for command in set(entry.COMMANDS.values()) - {training.Train}:
-        monkeypatch.setattr(command, "run", stop)
+        monkeypatch.setattr(command, "__call__", stop)
     monkeypatch.setattr(training.Train, "set_up", lambda self: None)  # So that no example looks for other hosts.
     monkeypatch.setattr(sweep, "start", stop)
     monkeypatch.chdir(tmp_path)

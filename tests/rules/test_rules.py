@@ -1,5 +1,9 @@
 """Each optional rule alone, against values worked out by hand."""
 
+from collections import namedtuple
+from dataclasses import replace
+from types import SimpleNamespace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,11 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from purejaxgdpo.core import rewards
+from purejaxgdpo.core.budget import Clock
 from purejaxgdpo.core.moments import Moments
-from purejaxgdpo.rules import drift, multipliers, normalizations, silence, term_scalings, weightings
+from purejaxgdpo.core.returns import Estimates
+from purejaxgdpo.rules import limit_rewards, multipliers, silence, term_scalings, weightings
 
-ABC = rewards.partition(("a", "b", "c"), {})
+ABC = replace(rewards.partition(("a", "b", "c"), {}), term_weights=jnp.ones(3))
 EMPTY, HIT = [0, 0, 0, 0], [0, 0, 10, 0]
+
+
+Flags = namedtuple("Flags", "heard sets_scale speaking")
 
 
 def results(rule, size, *calls):
@@ -25,10 +34,11 @@ def results(rule, size, *calls):
 
 def hearings(batches, ends=False, patience=3, mute=True):
     """As texts such as "x..x", for one group."""
-    flags = jnp.array([0, 0, 0, ends], bool), jnp.ones(4, bool)
-    calls = [(jnp.array(batch, jnp.float32)[:, None], *flags) for batch in batches]
-    heard = results(silence.after_quiet_updates(patience, mute), 1, *calls)
-    return silence.Hearing(*("".join(".x"[int(flag[0])] for flag in flags) for flags in zip(*heard, strict=True)))
+    steps = SimpleNamespace(terminated=jnp.array([0, 0, 0, ends], bool), valid=jnp.ones(4, bool))
+    heard = [silence.start(1)]
+    for batch in batches:
+        heard.append(silence.Listener(patience, mute).hear(heard[-1], jnp.array(batch, jnp.float32)[:, None], steps))
+    return Flags(*("".join(".x"[int(getattr(x, name)[0])] for x in heard[1:]) for name in Flags._fields))
 
 
 def test_a_group_is_silent_until_heard_and_again_on_the_third_quiet_update():
@@ -56,20 +66,9 @@ def test_an_unmuted_group_always_speaks_and_sets_its_scale():
 def test_drift_needs_the_ratio_either_way_a_heard_batch_and_a_past(ratio, expected):
     running = Moments(jnp.zeros(6), jnp.full(6, 4.0), jnp.array([1.0, 1, 1, 1, 1, 0]))
     batch = Moments(jnp.zeros(6), jnp.array([5.9, 6.1, 0.68, 0.66, 0.01, 99]) ** 2, jnp.ones(6))
-    (stale,) = results(drift.beyond_ratio(ratio), 6, (running, batch, jnp.array([1, 1, 1, 1, 0, 1], bool)))
-    np.testing.assert_array_equal(stale, expected)
-
-
-@pytest.mark.parametrize(
-    ("rule", "center", "scale"),
-    [
-        (normalizations.per_group, [1, 2, 3], [3, 4, 0]),
-        (normalizations.shared, [1, 2, 3], [5, 5, 0]),
-        (normalizations.raw, [0, 0, 0], [1, 1, 0]),
-    ],
-)
-def test_normalisations_keep_a_silent_group_at_scale_zero(rule, center, scale):
-    np.testing.assert_allclose(results(rule(), 3, (jnp.array([1.0, 2, 3]), jnp.array([3.0, 4, 0])))[0], [center, scale])
+    listener, hearing = silence.Listener(drift_ratio=ratio), silence.start(6)._replace(heard=jnp.arange(6) != 4)
+    np.testing.assert_array_equal(listener.with_drift(hearing, running, batch, jnp.array(False)).stale, expected)
+    assert not listener.with_drift(hearing, running, batch, warming_up=jnp.array(True)).stale.any()
 
 
 @pytest.mark.parametrize(
@@ -83,9 +82,17 @@ def test_term_scalings_remember_every_batch_and_leave_a_constant_at_zero(rule, f
     assert not scaled[..., 1].any()
 
 
-def evidence(speaking=(1, 1, 1), fresh=(0, 0, 0), strength=(1, 1, 1), episode_return=(0, 0, 0), progress=0.5):
-    flags, figures = jnp.array([speaking, fresh], bool), jnp.array([(1, 1, 1), strength, episode_return], jnp.float32)
-    return weightings.Evidence(*flags, *figures, jnp.float32(progress))
+def evidence(speaking=(1, 1, 1), fresh=0, strength=1, episode_return=0, progress=0.5, scale=1, pays=1, pace=1.0):
+    """Of a batch of one step, in which each normalised advantage has a deviation of 1."""
+    speaking, fresh, pays, strength, sums, scale = jnp.broadcast_arrays(
+        *(jnp.array(x, bool) for x in (speaking, fresh, pays)), *map(jnp.float32, (strength, episode_return, scale))
+    )
+    totals = jnp.append(jnp.nan_to_num(sums), 0)[None]
+    steps = SimpleNamespace(valid=jnp.ones(1, bool), finished=~jnp.isnan(sums[:1]), totals=totals)
+    estimates = Estimates(None, None, Moments(0, scale**2, 1), None)
+    hearing = silence.start(len(scale))._replace(speaking=speaking, pays=pays)
+    clock = Clock(jnp.float32(progress), jnp.float32(progress), pace)
+    return weightings.Evidence(None, steps, clock, estimates, hearing, None, strength[None], None, scale, fresh)
 
 
 def test_adaptive_weights_follow_the_moving_average_of_strength():
@@ -124,13 +131,13 @@ def test_the_dual_step_is_the_rate_times_the_relative_shortfall(seen, multiplier
     np.testing.assert_allclose(weights, np.array([1, multiplier, 0]) / (3 + multiplier), rtol=1e-6)
 
 
-def auto_weights(*batches, weights=None):
+def ratios(*batches, weights=None):
     """Each batch is (scales, which groups pay, progress)."""
     calls = []
     for scales, pays, progress in batches:
-        seen = evidence(progress=progress)._replace(scale=jnp.array(scales, jnp.float32), pays=jnp.array(pays, bool))
+        seen = evidence(1, progress=progress, scale=scales, pays=pays)
         calls.append((jnp.array(weights or [1.0] * len(scales)), seen))
-    return results(weightings.auto(), len(batches[0][0]), *calls)
+    return results(weightings.own_ratios(), len(batches[0][0]), *calls)
 
 
 @pytest.mark.parametrize(
@@ -145,22 +152,22 @@ def auto_weights(*batches, weights=None):
         ([1, 1e-4, 1e-4, 1e-4, 0.08], [1] * 5, 1.0, [1, 0.05, 0.05, 0.05, 0.08]),
     ],
 )
-def test_auto_by_hand(scales, pays, progress, shares):
-    (weights,) = auto_weights((scales, pays, progress))
+def test_own_ratios_by_hand(scales, pays, progress, shares):
+    (weights,) = ratios((scales, pays, progress))
     np.testing.assert_allclose(weights, np.array(shares) / np.linalg.norm(shares), rtol=1e-5)
 
 
-def test_auto_remembers_who_paid_and_gives_nothing_where_all_are_silent():
-    weights = auto_weights(([3, 4], [1, 1], 0.0), ([3, 4], [1, 0], 0.0), ([0, 0], [0, 0], 0.0))
+def test_own_ratios_remembers_who_paid_and_gives_nothing_where_all_are_silent():
+    weights = ratios(([3, 4], [1, 1], 0.0), ([3, 4], [1, 0], 0.0), ([0, 0], [0, 0], 0.0))
     np.testing.assert_allclose(weights, [[0.6, 0.8], [0.6, 0.8], [0, 0]], rtol=1e-5)
 
 
 @given(
     st.lists(st.tuples(st.floats(-6, 6), st.booleans()), min_size=4, max_size=4), st.floats(-0.1, 1), st.floats(-6, 6)
 )
-def test_auto_hears_every_group_and_ignores_the_rewards_unit(groups, progress, decades):
+def test_own_ratios_hears_every_group_and_ignores_the_rewards_unit(groups, progress, decades):
     scales, pays = 10 ** np.array([size for size, _ in groups]), [pays for _, pays in groups]
-    plain, rescaled = (auto_weights((factor * scales, pays, progress))[0] for factor in (1, 10**decades))
+    plain, rescaled = (ratios((factor * scales, pays, progress))[0] for factor in (1, 10**decades))
     assert float(jnp.linalg.norm(plain)) == pytest.approx(1, 1e-5) and (plain > 1e-4).all()
     if not np.isclose(scales / scales.max(), 0.1, rtol=1e-4).any():  # There, rounding decides who shares the floor.
         np.testing.assert_allclose(rescaled, plain, rtol=1e-4)
@@ -171,12 +178,14 @@ def multipliers_of(bounds, *batches, pace=0.01):
 
     A limit's gradient is four times as long as the group's, so its weight is a quarter of its multiplier.
     """
-    limits = [multipliers.Limit(side, name, "", bound) for side, name, bound in bounds]
+    limits = [limit_rewards.Limit(side, name, "per_step/", bound, i) for i, (side, name, bound) in enumerate(bounds)]
     heads, calls = len(limits) + 1, []
     gram = jnp.diag(jnp.full(heads, 16.0).at[0].set(1))
     for means, deviation, progress in batches:
-        levels = [Moments(*jnp.array([mean, deviation**2, 1], jnp.float32)) for mean in means]
-        seen = evidence(progress=progress)._replace(speaking=jnp.ones(heads, bool), levels=levels, gram=gram, pace=pace)
+        steps = SimpleNamespace(
+            rewards=jnp.array(means) + jnp.array([[-deviation], [deviation]]), valid=jnp.ones(2, bool)
+        )
+        seen = evidence([1] * heads, progress=progress, pace=pace)._replace(steps=steps, gram=gram)
         calls.append((jnp.full(heads, 2.0), seen))
     weights = np.array(results(multipliers.holding(limits, weightings.fixed()), heads, *calls))
     np.testing.assert_allclose(np.linalg.norm(weights, axis=1), 2, rtol=1e-5)

@@ -11,11 +11,11 @@ import jax
 import pytest
 from helpers import SMALL, cli, outcome, saved_arrays, spawn, summary
 
-from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo import envs
 from purejaxgdpo.algorithms import ppo
 from purejaxgdpo.core import layers
 from purejaxgdpo.envs import registry
+from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.runner import doctor, experiment
 from purejaxgdpo.runner.experiment import plan, presets
 from purejaxgdpo.runner.training import placement
@@ -43,7 +43,7 @@ def test_an_accelerator_takes_its_size_unless_the_users_budget_is_too_small(tmp_
     large, small = planned(tmp_path), planned(tmp_path, total_steps=200_000)
     assert (large.experiment.preset_size, large.runs[0].config.num_envs) == ("accelerator", 4096)
     assert (small.experiment.preset_size, small.runs[0].config.num_envs) == ("cpu", 128)
-    assert (large.runs[0].config.matmul_precision, large.runs[0]runtime(.env).precision) == ("high", "highest")
+    assert (large.runs[0].config.matmul_precision, runtime(large.runs[0].env).precision) == ("high", "highest")
     assert planned(tmp_path, num_envs=2048).runs[0].updates > 1000
 
 
@@ -136,6 +136,6 @@ def test_doctor_fails_when_a_device_trains_otherwise_than_the_cpu(monkeypatch):
     monkeypatch.setattr(
         envs, "make", lambda name, kernel: make(name, kernel=kernel, action_repeat=1 + (kernel is None))
     )
-    monkeypatch.setattr("purejaxgdpo.runner.hosts.configure", lambda: None)
+    monkeypatch.setattr("purejaxgdpo.runner.training.hosts.configure", lambda: None)
     result = cli("doctor")
     assert result.code == 1 and "PROBLEM training on cpu: The first updates differ" in result.out

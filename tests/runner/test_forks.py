@@ -1,13 +1,13 @@
 import inspect
 import shutil
-from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, SMALL, assert_same_run, cli, summary, sweep
+from helpers import SMALL, assert_same_run, cli, summary, sweep
 
 from purejaxgdpo import InputError
 from purejaxgdpo.algorithms import a2c, gdpo, grpo, ppo, reinforce
+from purejaxgdpo.core import optimizers
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import algorithm_files, plan
 from purejaxgdpo.runner.training import audit, program
@@ -20,7 +20,7 @@ from purejaxgdpo.runner.training import audit, program
 )
 def test_a_copy_with_a_new_field_sweeps_and_resumes(algorithm, tmp_path):
     source = inspect.getsource(algorithm).replace("class Config:\n", "class Config:\n    bonus: float = 0.0  # Mine.\n")
-    source = source.replace('"learning_rate": learning_rate', '"learning_rate": learning_rate, "mine": config.bonus')
+    source = source.replace('"learning_rate": rate', '"learning_rate": rate, "mine": config.bonus')
     (tmp_path / "my fork.py").write_text(source, "utf-8-sig", newline="\r\n")
     rollout = "rollout_steps = 8" if algorithm in (ppo, gdpo, a2c) else ""
     folder, _ = sweep(
@@ -46,10 +46,10 @@ def test_a_copy_with_a_new_field_sweeps_and_resumes(algorithm, tmp_path):
         ("key: Array, iteration: Array)", "key: Array)", "is called as update(config, env, state, key, iteration)"),
         ("@configs.pytree", "@configs.dataclasses.dataclass", "Config is no pytree"),
         ("class Config:\n", "class Config:\n    bonus = 0.1\n", "Config.bonus needs a type"),
-        ("import optax", "import optax(", "SyntaxError"),
-        ('"learning_rate": learning_rate', '"learning_rate": jnp.ones(3)', "'learning_rate' has the shape (3,)"),
-        ("_replace(rules=rules.states)", "_replace(observation_stats=None)", "state's form"),
-        ("    # Weigh", "    oops\n    # Weigh", "NameError"),
+        ("import jax\n", "import jax(\n", "SyntaxError"),
+        ('"learning_rate": rate', '"learning_rate": jnp.ones(3)', "'learning_rate' has the shape (3,)"),
+        ("_replace(observation_stats=seen)", "_replace(observation_stats=None)", "state's form"),
+        ("    clock = budget", "    oops\n    clock = budget", "NameError"),
         ("def check(config: Config, env: Env)", "def check(config)", "is called as check(config, env)"),
         ("    total_steps: Steps", "    budget: Steps", "no field total_steps"),
         ("rollout_steps", "horizon", "no field rollout_steps"),
@@ -80,35 +80,32 @@ def audited(tmp_path, source, **config):
     return made.algorithm, made.runs[0], program.state_template(made.algorithm, made.runs[0])
 
 
-@pytest.mark.parametrize(
-    "path",
-    [*map(inspect.getfile, (gdpo, ppo, a2c, reinforce, grpo)), ROOT / "tests/data/stored/released_gdpo.py"],
-    ids=lambda path: Path(path).stem,
-)
+@pytest.mark.parametrize("algorithm", [gdpo, ppo, a2c, reinforce, grpo], ids=lambda module: module.PRESETS)
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_a_sound_file_passes_the_audit_and_one_without_devices_mean_does_not(tmp_path, path):
-    source = Path(path).read_text("utf-8")
+def test_a_sound_file_passes_the_audit_and_one_without_devices_mean_does_not(tmp_path, algorithm):
+    source = inspect.getsource(algorithm)
     audit.check_steps(*audited(tmp_path, source))
     assert audit.split_problem(*audited(tmp_path, source), 2) is None
-    assert "actor/params" in audit.split_problem(*audited(tmp_path, source.replace("devices.mean(", "(")), 2)
+    assert "actor/params" in audit.split_problem(*audited(tmp_path, without_devices_mean(source)), 2)
+
+
+def without_devices_mean(source):
+    own_step = inspect.getsource(optimizers.step).replace("def step", "def own_step").replace("devices.mean(", "(")
+    imports = "import optax\nfrom purejaxgdpo.core.optimizers import Learner, Loss, Sequence, _adam\n"
+    return f"{source.replace('optimizers.step', 'own_step')}\n{imports}{own_step}"
 
 
 def test_a_statistic_of_one_device_and_a_second_rollout_are_noticed(tmp_path):
     source = inspect.getsource(gdpo)
-    local = source.replace(
-        "rules=rules.states)", "rules=rules.states, reference=(state.actor, moments.Moments(*[reward.mean()] * 3)))"
-    )
-    local = local.replace(
-        '(actor, observation_stats) if config.kl_reference == "frozen" else None', "(actor, moments.empty())"
-    )
-    assert "reference/1" in audit.split_problem(*audited(tmp_path, local), 2)
-    twice = source.replace("    # Collect a batch.", "    state = rollout(config, env, state, key)[0]")
+    local = source.replace("moments.observe(state.obs", "(lambda stats, x, _: stats._replace(mean=x[0, 0]))(state.obs")
+    assert "observation_stats/mean" in audit.split_problem(*audited(tmp_path, local), 2)
+    twice = source.replace("    clock = budget", "    state = roll_out(config, env, state, key)[0]\n    clock = budget")
     with pytest.warns(UserWarning, match="takes 512 environment steps, but is counted as 256"):
         audit.check_steps(*audited(tmp_path, twice))
 
 
 def test_a_fork_that_would_drift_apart_stays_on_one_device_and_says_so(tmp_path):
-    (tmp_path / "fork.py").write_text(inspect.getsource(ppo).replace("devices.mean(", "("), "utf-8")
+    (tmp_path / "fork.py").write_text(without_devices_mean(inspect.getsource(ppo)), "utf-8")
     wide = [
         "train",
         tmp_path / "fork.py",

@@ -127,7 +127,7 @@ def test_a_grid_that_toml_reorders_keeps_its_runs(tmp_path):
         ("metrics.csv", "run,seed,update,env_steps,return\n0,0,one,128,3\n"),
         ("summary.json", '{"runs": [{"id"'),
         ("summary.json", '{"runs": []}'),
-        ("run.json", '{"format": 2}'),
+        ("run.json", '{"format": 3}'),
     ],
 )
 def test_a_report_names_a_damaged_file(stopped, name, text):
@@ -149,7 +149,7 @@ def test_the_state_is_saved_before_an_evaluation_that_fails(finished, tmp_path, 
         raise MemoryError
 
     with monkeypatch.context() as patch:
-        patch.setattr(player.Evaluator, "__call__", too_much)
+        patch.setattr(player.Player, "play", too_much)
         assert cli(*SMALL, "--evaluations", evaluations, "--out", tmp_path).code == 1
     assert f"from update {12 // evaluations}." in cli("resume", tmp_path).err
     assert_same_run(tmp_path, finished)

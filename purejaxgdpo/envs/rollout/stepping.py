@@ -13,7 +13,7 @@ from purejaxgdpo.core.spaces import Space
 from purejaxgdpo.envs.backends import physics
 from purejaxgdpo.envs.protocol import Env, check_critic_only, settled
 
-__all__ = ["Transition", "episode_metrics", "discount_rate"]
+__all__ = ["Transition", "discount_rate", "episode_metrics"]
 
 _LARGEST = 1e15  # Beyond this a value is as bad as infinity, because the sum of its squares overflows.
 

@@ -21,6 +21,7 @@ from purejaxgdpo.envs.description import Described
 from purejaxgdpo.envs.protocol import hidden_keys
 from purejaxgdpo.runner.evaluation import scoring
 from purejaxgdpo.runner.evaluation.player import Case, Player
+from purejaxgdpo.runner.evaluation.saved_policy import SavedPolicy
 from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage import flat_state, keeping
 from purejaxgdpo.runner.storage.flat_state import Arrays
@@ -100,11 +101,11 @@ class TrainedPolicy:
     A policy for a whole front acts by its `preference`, and a call may give another without compiling again.
     """
 
-    def __init__(self, stored: Stored, run: Run, arrays: Arrays, preference: Mapping[str, Any] | None) -> None:
-        self._run, self._space, self.config = run, stored.preference_space(run), run.config
+    def __init__(self, run: Run, saved: SavedPolicy, arrays: Arrays, space: Any = None, preference: Any = None) -> None:
+        self._run, self._space, self.config = run, space, run.config
         self.interface = run.env  # The environment's observations and actions, which need none of its code.
-        self.state, self.saved = flat_state.nested(arrays), stored.policy(run, arrays)
-        self._case = Case.of(run, self.saved, arrays, preferences.shares(self._space, preference))
+        self.state, self.saved = flat_state.nested(arrays), saved
+        self._case = Case.of(run, saved, arrays, preferences.shares(space, preference))
         self.act, self.memory = self._under(self._case.preference)
         self._actions = jax.jit(jax.vmap(self._action, in_axes=(0, 0, 0, None)))
 
@@ -186,4 +187,5 @@ def load_policy(
     """
     opened = Folder(Path(folder).expanduser())
     arrays, stored = saved_state(opened, run, checkpoint), Stored(opened, overrides=env_options)
-    return TrainedPolicy(stored, stored.run(run, with_env=False), arrays, preference)
+    chosen = stored.run(run, with_env=False)
+    return TrainedPolicy(chosen, stored.policy(chosen, arrays), arrays, stored.preference_space(chosen), preference)

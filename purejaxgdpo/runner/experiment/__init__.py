@@ -16,6 +16,7 @@ from purejaxgdpo.runner.storage.migration import records as migration
 
 MAX_RUNS = 100_000
 NULL = "<null>"  # TOML has no null of its own.
+Episodes = Annotated[int, Range(1, 100_000)]
 Seed = Annotated[int, Range(0, 2**32 - 1)]
 
 
@@ -25,7 +26,7 @@ class Settings:
 
     preset: bool = True  # Start from the task's tuned settings, if it has any.
     preset_size: Literal["cpu", "accelerator"] | None = None  # Of a robot's preset. None: that of this device.
-    eval_episodes: Annotated[int, Range(1, 100_000)] = 64  # Whole episodes in an evaluation.
+    eval_episodes: Episodes = 64  # Whole episodes in an evaluation.
     evaluations: Count = 1  # Evenly spaced; the last is the final one. With several, each run's best policy is kept.
     keep_policies: bool = False  # Keep the policy of every evaluation.
     log_every: Count = 1  # Write every n-th update to metrics.csv.

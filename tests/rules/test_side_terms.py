@@ -8,13 +8,14 @@ import pytest
 from helpers import play
 from hypothesis import given
 from hypothesis import strategies as st
-from test_rules import results
+from test_rules import evidence
 
 from purejaxgdpo import envs
-from purejaxgdpo.core import devices, networks
+from purejaxgdpo.algorithms import gdpo
+from purejaxgdpo.core import devices, networks, rewards
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.envs import Box, Discrete, task_terms
-from purejaxgdpo.rules import endings, gradients, task_first
+from purejaxgdpo.rules import endings, falls, gradients, noise
 
 
 @pytest.mark.parametrize("space", [Box(-1, 1, (2,)), Discrete(3)])
@@ -51,23 +52,37 @@ def test_a_batch_split_over_devices_has_the_same_gradients():
 
 def test_the_gram_matrix_is_debiased_follows_the_scale_and_forgets_a_silent_group():
     calls = [([[3, 4], [1, 0]], [1, 1]), ([[1.5, 2], [0, 0]], [2, 0]), ([[1.5, 2], [0, 2]], [2, 1])]
-    first, second, third = results(gradients.averaged_gram(0.5), 2, *[map(jnp.float32, x) for x in calls])
+    past = [gradients.start(2)]
+    for call in calls:
+        past.append(gradients.averaged(past[-1], *map(jnp.float32, call), decay=0.5))
+    first, second, third = (x.matrix for x in past[1:])
     np.testing.assert_allclose([first, second], [[[25, 3], [3, 1]], [[6.25, 0], [0, 0]]])
     np.testing.assert_allclose(np.diag(third), [6.25, 4])
 
 
-def test_side_weights_by_hand():
-    gram = jnp.diag(jnp.array([4.0, 100, 0.01, 0]))  # The task's gradient is 2 long.
-    weights = task_first.side_weights(jnp.array([1.0, 0, 0, 0]), jnp.array([0.0, 3, 4, 1]), gram, 0.5)
-    np.testing.assert_allclose(weights, [0, 0.6 / 10, 0.8 / 0.1, 0], rtol=1e-6)
+def auto_weights(priorities, gram, pull, height=1.0):
+    """Over that of the first group, which is the task."""
+    groups = rewards.partition("abcd", {}).with_task(np.arange(4) == 0)
+    fallen = falls.Falls(None, falls.start().ramp._replace(height=height))
+    seen, rule = evidence([1] * 4)._replace(groups=groups, gram=jnp.float32(gram), falls=fallen), gdpo.auto(pull)
+    weights = np.array(rule.update(rule.init(4), jnp.float32(priorities), seen)[0])
+    assert np.linalg.norm(weights) == pytest.approx(1, 1e-5)
+    return weights / weights[0]
+
+
+@pytest.mark.parametrize(("asked", "height", "pull"), [(0.5, 1, 0.5), (None, 1, 0.4 * 3**0.5), (2.0, 0, 0.33)])
+def test_side_weights_by_hand(asked, height, pull):
+    gram = np.diag([4.0, 100, 0.01, 0])  # The task's gradient is 2 long.
+    expected = [1, 2 * pull * 0.6 / 10, 2 * pull * 0.8 / 0.1, 0]
+    np.testing.assert_allclose(auto_weights([1, 3, 4, 1], gram, asked, height), expected, rtol=1e-5)
 
 
 @given(st.integers(0, 1000), st.floats(0.01, 5), st.lists(st.floats(-4, 4), min_size=4, max_size=4))
 def test_the_sides_sum_pulls_as_asked_in_any_units(seed, pull, decades):
-    plain, task, sides = np.random.default_rng(seed).normal(size=(4, 9)), np.eye(4)[0], 1 - np.eye(4)[0]
+    plain, sides = np.random.default_rng(seed).normal(size=(4, 9)), 1 - np.eye(4)[0]
 
     def side_gradient(rows):
-        return np.array(task_first.side_weights(*map(jnp.float32, (task, sides, rows @ rows.T)), pull)) @ rows
+        return (sides * auto_weights(np.ones(4), rows @ rows.T, pull)) @ rows
 
     assert np.linalg.norm(side_gradient(plain)) == pytest.approx(pull * np.linalg.norm(plain[0]), rel=1e-4)
     rescaled = plain * 10 ** (np.array(decades) * sides)[:, None]
@@ -76,20 +91,21 @@ def test_the_sides_sum_pulls_as_asked_in_any_units(seed, pull, decades):
 
 def test_the_ramp_waits_rises_and_retreats_while_the_task_has_lost_its_gain():
     worths = [0, 10, 10, 10, 10, -20, -20, -20, -20]
-    heights = results(task_first.ramp(), 1, *[(jnp.float32(x), jnp.float32(i / 10)) for i, x in enumerate(worths)])
+    ramp = falls.start().ramp
+    heights = [(ramp := falls.climb(ramp, jnp.float32(x), jnp.float32(i / 10))).height for i, x in enumerate(worths)]
     np.testing.assert_allclose(heights, [0, 0, 0.2, 0.4, 0.6, 0.4, 0.2, 0, 0], atol=1e-6)
 
 
 @pytest.mark.parametrize(("reward", "never_falling", "falling"), [(1.0, 10, 5), (-1.0, -10, -15)])
 def test_a_fall_lowers_the_tasks_worth_whatever_its_sign(reward, never_falling, falling):
-    worths = [task_first.worth(jnp.float32(reward), rate, rate, horizon=10) for rate in (0.0, 0.1)]
+    worths = [falls.worth(jnp.float32(reward), rate, rate, horizon=10) for rate in (0.0, 0.1)]
     np.testing.assert_allclose(worths, [never_falling, falling])
 
 
 def test_offsets_make_every_group_pay_for_staying_up():
     reward = Moments(jnp.array([2.0, -2, -50, 3, 1, -1]), jnp.array([1.0, 1, 100, 100, 0, 0]), jnp.ones(6))
     is_task = np.arange(6) < 2
-    early, late = (reward.mean + task_first.fall_offsets(reward, is_task, ~is_task, jnp.float32(x)) for x in (0, 1))
+    early, late = (reward.mean + falls.offsets(reward, is_task, ~is_task, jnp.float32(x)) for x in (0, 1))
     np.testing.assert_allclose(early, [2, 2, 3, 3, 1, 1], rtol=1e-6)
     np.testing.assert_allclose(late - early, [1.4, 1.4, 0, 0, 0, 0], atol=1e-6)
 
@@ -98,7 +114,7 @@ def test_the_noise_is_kept_in_a_falling_band_but_never_raised():
     before, after = (
         {"params": {"log_std": jnp.log(jnp.array(x)), "bias": 9.0}} for x in ([1, 1, 1, 0.01], [1, 0.11, 0.01, 0.001])
     )
-    steered, free = (task_first.narrowed(before, after, 1.0, 0.1, jnp.float32(1), x)["params"] for x in (True, False))
+    steered, free = (noise.narrowed(before, after, 1.0, 0.1, jnp.float32(1), x)["params"] for x in (True, False))
     np.testing.assert_allclose(np.exp(steered["log_std"]), [0.12, 0.11, 0.1 / 1.2, 0.01], rtol=1e-5)
     assert steered["bias"] == 9 and (free["log_std"] == after["params"]["log_std"]).all()
 

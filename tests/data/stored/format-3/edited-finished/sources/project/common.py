@@ -1,0 +1,1 @@
+PUSH = 0.1  # Speed gained in a step at action 1.
