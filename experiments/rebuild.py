@@ -4,6 +4,7 @@ Stop it at any time: the same command goes on where it stopped.
 """
 
 import fnmatch
+import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ import tyro
 
 @dataclass
 class Arguments:
-    paths: tyro.conf.Positional[tuple[Path, ...]] = ()  # Experiment files, or folders of them. None: only the docs.
+    paths: tyro.conf.Positional[tuple[Path, ...]] = ()  # Experiment files, folders or a script. None: only the docs.
     only: tuple[str, ...] = ("*",)  # Patterns for the experiments' names, as results.csv has them.
     again: bool = False  # Also train those whose recorded results are current, unless their run folder is here.
     check: bool = False  # Train nothing, and list those whose results are stale or missing.
@@ -28,6 +29,11 @@ def chosen(arguments: Arguments) -> Iterator[recording.Entry]:
     """One at a time, since a design may choose an experiment by the results of the one before."""
     entries = (entry for path in arguments.paths for entry in recording.entries(path, arguments.runs))
     return (x for x in entries if any(fnmatch.fnmatchcase(x.file.stem, name) for name in arguments.only))
+
+
+def script_at(path: Path) -> Path | None:
+    """A measurement that trains no experiment file has a script, which takes the remaining arguments."""
+    return next((file for file in (path, path / "run.py") if file.suffix == ".py" and file.is_file()), None)
 
 
 def rewrite_docs() -> None:
@@ -49,4 +55,6 @@ def main(arguments: Arguments) -> None:
 
 
 if __name__ == "__main__":
+    if sys.argv[1:] and (script := script_at(Path(sys.argv[1]))):
+        sys.exit(subprocess.run([sys.executable, script, *sys.argv[2:]], check=False).returncode)
     main(tyro.cli(Arguments, description=__doc__))

@@ -47,7 +47,8 @@ def written(file: Path, table: Mapping[str, Any]) -> Path:
 
 def train(file: Path, runs: Path) -> Folder:
     """Other settings or other code get a new run folder."""
-    folder = Folder(runs / f"{file.parent.name}-{file.stem}-{provenance.digest(file)}")
+    origin = provenance.Provenance(file)
+    folder = Folder(runs / f"{file.parent.name}-{file.stem}-{origin.settings}-{origin.code}")
     if not folder.summary.exists():
         words = ["resume", folder.path] if folder.record.exists() else ["sweep", file, "--out", folder.path]
         if code := subprocess.run([sys.executable, "-m", "purejaxgdpo", *words]).returncode:
@@ -73,7 +74,9 @@ def setup_table(summary: Mapping[str, Any], record: Mapping[str, Any]) -> pd.Dat
 
 def store(table: pd.DataFrame, name: str, path: Path) -> None:
     """Replace one experiment's rows, and keep the others'."""
-    others = [pd.read_csv(path, dtype={"digest": str}).query("experiment != @name")] if path.exists() else []
+    others = (
+        [pd.read_csv(path, dtype={"settings": str, "code": str}).query("experiment != @name")] if path.exists() else []
+    )
     table = pd.concat([*others, table.assign(experiment=name)]).set_index("experiment").sort_index(kind="stable")
     floats = table.select_dtypes("float").columns
     table[floats] = table[floats].map(lambda x: f"{x:.5g}", na_action="ignore")
@@ -83,8 +86,8 @@ def store(table: pd.DataFrame, name: str, path: Path) -> None:
 def is_current(entry: Entry) -> bool:
     setup = entry.home / "setup.csv"
     recorded = pd.read_csv(setup, dtype=str).to_dict("records") if setup.exists() else []
-    digests = [row.get("digest") for row in recorded if row["experiment"] == entry.file.stem]
-    return bool(digests) and provenance.digest(entry.file) in digests
+    rows = [row for row in recorded if row["experiment"] == entry.file.stem]
+    return any(provenance.Provenance(entry.file).matches(row) for row in rows)
 
 
 def record(entry: Entry, runs: Path) -> None:
@@ -94,5 +97,5 @@ def record(entry: Entry, runs: Path) -> None:
     if more_columns := getattr(design(entry.home), "more_columns", None):
         table = table.join(more_columns(entry.file.stem, folder))
     store(table, entry.file.stem, entry.home / "results.csv")
-    setup = setup_table(summary, folder.read_record()).assign(digest=folder.path.name.rpartition("-")[2])
+    setup = setup_table(summary, folder.read_record()).assign(**provenance.Provenance(entry.file).columns())
     store(setup, entry.file.stem, entry.home / "setup.csv")

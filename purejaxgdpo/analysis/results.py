@@ -3,7 +3,6 @@
 import contextlib
 import io
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from purejaxgdpo.analysis import spreadsheets
 from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.runner.storage import stored_settings
 from purejaxgdpo.runner.storage.folder import Folder, figures
@@ -230,14 +230,14 @@ def pieces(path: Path) -> Iterator[pd.DataFrame]:
     A spreadsheet may have saved it with semicolons and decimal commas, and pandas with an index column.
     """
     with contextlib.suppress(FileNotFoundError), path.open(encoding="utf-8-sig", newline="") as file:
-        if not (keys := re.search(r"run\W?([,;\t])\W?seed", file.readline())):
-            raise ValueError("it is empty, or its first line doesn't name the columns run and seed")
-        columns = pd.read_csv(path, sep=keys[1], nrows=0).columns
+        separator = spreadsheets.separator_of(file.readline())
+        if not {"run", "seed"} <= set(columns := pd.read_csv(path, sep=separator, nrows=0).columns):
+            raise ValueError("its first line doesn't name the columns run and seed")
         for _ in range(sum(name.count("\n") for name in columns)):
             file.readline()
         while text := "".join(line for line in itertools.islice(file, _LINES_AT_ONCE) if line.endswith("\n")):
-            numbers = io.StringIO(text if keys[1] == "," else text.replace(",", "."))
-            piece = pd.read_csv(numbers, sep=keys[1], names=columns, dtype=float).loc[:, "run":].dropna(how="all")
+            numbers = io.StringIO(text if separator == "," else text.replace(",", "."))
+            piece = pd.read_csv(numbers, sep=separator, names=columns, dtype=float).loc[:, "run":].dropna(how="all")
             yield piece.replace([np.inf, -np.inf], np.nan)
 
 

@@ -23,8 +23,7 @@ def read(path: Path) -> tuple[pd.DataFrame, str]:
     if text == "None" or "\0" in text:
         raise InputError(f"{path} is no text file. Save it as CSV UTF-8.")
     text = re.sub(r'\A\ufeff?("?sep=."?(?=[\r\n]))?', "", text)  # Excel's hint, which the first line repeats.
-    header = re.sub(r'"[^"]*"', "", text.lstrip()).partition("\n")[0]
-    separator = max(";\t,", key=lambda sign: (sign != "," and sign in header, header.count(sign), sign == ","))
+    separator = separator_of(text.lstrip().partition("\n")[0])
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         numbered = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
@@ -41,6 +40,16 @@ def read(path: Path) -> tuple[pd.DataFrame, str]:
             raise InputError(f"{path}, line {number}, has more cells than there are columns. Are they decimal commas?")
     table = pd.DataFrame([(row + [""] * len(names))[: len(names)] for row in lines.values()], list(lines), names)
     return table[[name for name in names if name]], separator
+
+
+def separator_of(header: str) -> str:
+    """From the line that names the columns. A name may hold commas, which other separators need no quotes for."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = [";", "\t", ","]
+    try:
+        return sniffer.sniff(re.sub(r'"[^"]*"', "x", header), ";\t,").delimiter
+    except csv.Error:  # It has one column.
+        return ","
 
 
 def numbers(cells: pd.DataFrame, separator: str, path: Path, whole: Collection[str] = ()) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from jax import Array
 
-__all__ = ["Metrics", "Policy", "Train"]
+__all__ = ["Policy"]
 
 Metrics = dict[str, Array]
 Train = Callable[[Array], tuple[Any, Metrics]]

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import jax
 
-__all__ = ["count", "local_key", "maximum", "mean"]
+__all__ = ["mean"]
 
 AXIS = "purejaxgdpo_envs"
 

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-__all__ = ["InputError", "match", "match_keys"]
+__all__ = ["InputError"]
 
 Value = TypeVar("Value")
 

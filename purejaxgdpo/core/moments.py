@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from purejaxgdpo.core import devices
 
-__all__ = ["Moments", "divide", "empty", "fold", "mean", "measure", "normalize_observation", "observe"]
+__all__ = ["Moments", "fold", "mean", "measure"]
 
 
 class Moments(NamedTuple):

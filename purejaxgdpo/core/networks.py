@@ -12,7 +12,7 @@ from purejaxgdpo.core.layers import Activation, Image
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.spaces import Box, Space
 
-__all__ = ["Actor", "Critic", "denormalize", "preserve_values", "remember", "stem", "value_targets"]
+__all__ = ["Actor", "Critic"]
 
 Params = dict[str, Any]
 Encoder = Literal["none", "conv"]

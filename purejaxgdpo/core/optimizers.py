@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from purejaxgdpo.core import devices
 from purejaxgdpo.core.contract import Metrics
 
-__all__ = ["rate", "start", "step"]
+__all__ = ["start", "step"]
 
 Loss = Callable[..., tuple[Array, Metrics]]
 Learner = tuple[tuple[Any, ...], tuple[Any, ...]]  # The networks' parameters, and their optimisers' states.

@@ -11,7 +11,7 @@ from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Actor, Params
 
-__all__ = ["actor_policy", "reference_logits"]
+__all__ = ["actor_policy"]
 
 
 class Act(NamedTuple):

@@ -11,7 +11,7 @@ from purejaxgdpo.core import rewards
 from purejaxgdpo.core.errors import InputError, match, match_keys
 from purejaxgdpo.core.settings import Weights, coerce
 
-__all__ = ["Space", "features", "space"]
+__all__ = ["Space"]
 
 FEWEST, MOST = 2, 6  # Objectives.
 REST = "rest"

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from purejaxgdpo.core import jax_helpers, moments
 from purejaxgdpo.core.moments import Moments
 
-__all__ = ["Estimates", "discounted_sums", "estimate", "gae"]
+__all__ = ["Estimates", "estimate", "gae"]
 
 Value = Callable[[Array, Any], Array]  # From observations and their memory to a value for each head.
 

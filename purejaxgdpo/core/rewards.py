@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from purejaxgdpo.core.errors import InputError, match, match_keys, plain
 
-__all__ = ["RewardGroups", "term_weights", "weighted_sum"]
+__all__ = ["RewardGroups"]
 
 RESIDUAL = "residual"
 

@@ -12,8 +12,6 @@ import pydantic
 
 from purejaxgdpo.core.errors import InputError, match
 
-__all__ = ["Count", "Fraction", "NonNegative", "Positive", "Steps", "Weights"]
-
 _FLOAT32_MAX = 3.4e38
 
 

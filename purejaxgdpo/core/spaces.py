@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 
 from purejaxgdpo.core.errors import InputError
 
-__all__ = ["Box", "Discrete", "Space"]
+__all__ = ["Box", "Discrete"]
 
 
 @dataclass(frozen=True)

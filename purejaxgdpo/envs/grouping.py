@@ -11,8 +11,6 @@ from purejaxgdpo.core.rewards import RewardGroups
 from purejaxgdpo.envs import limits, task_terms
 from purejaxgdpo.envs.protocol import Env
 
-__all__ = ["of"]
-
 Table = Mapping[str, Any]
 
 

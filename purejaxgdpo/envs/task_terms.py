@@ -10,8 +10,6 @@ import numpy as np
 from purejaxgdpo.core import rewards
 from purejaxgdpo.core.errors import InputError, plain
 
-__all__ = ["AS_WRITTEN", "guess", "mask", "terms"]
-
 AS_WRITTEN = ("*",)
 
 # Beginnings of words. A bare `speed` or `velocity` is as often a cost, and a wrong guess is worse than none.

@@ -16,8 +16,6 @@ from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.rewards import RewardGroups
 from purejaxgdpo.rules import endings
 
-__all__ = ["Falls", "charge"]
-
 RAMP_START, RAMP_LENGTH = 0.1, 0.5  # Shares of the run.
 SPARE = 0.05  # The share of its gain that the task may lose before the side terms retreat.
 SIDE_MARGIN, TASK_MARGIN = 0.3, 0.7  # See `offsets`.

@@ -9,8 +9,6 @@ from jax import Array
 from purejaxgdpo.core import devices, moments, networks
 from purejaxgdpo.core.minibatches import Samples
 
-__all__ = ["Gram", "averaged", "length", "of_groups"]
-
 SAMPLES = 4096  # A gradient's size includes its noise, so a pull would otherwise depend on the batch size.
 
 

@@ -9,8 +9,6 @@ from jax import Array
 from purejaxgdpo.core import moments
 from purejaxgdpo.core.rewards import RewardGroups
 
-__all__ = ["filled_in"]
-
 
 class Limit(NamedTuple):
     side: str  # at_most or at_least.

@@ -10,8 +10,6 @@ from jax.typing import ArrayLike
 
 from purejaxgdpo.rules.weightings import Evidence
 
-__all__ = ["led"]
-
 SHAPE, BAND = 0.55, 1.2  # The noise falls fastest at first, and ends within this factor of its aim.
 
 

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from purejaxgdpo.core import moments
 from purejaxgdpo.core.moments import Moments
 
-__all__ = ["Hearing", "Listener"]
+__all__ = ["Listener"]
 
 _NEVER_HEARD = 2**30
 

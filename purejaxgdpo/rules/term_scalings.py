@@ -10,8 +10,6 @@ from purejaxgdpo.core import moments
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.rules.rule import Rule, stateless
 
-__all__ = ["min_max", "unscaled", "z_score"]
-
 Extremes = tuple[Array, Array]
 
 

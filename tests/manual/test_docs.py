@@ -22,7 +22,7 @@ from purejaxgdpo.runner.training import sweep
 
 DOCS = ROOT / "docs"
 REFERENCE = sorted((DOCS / "reference").glob("*.md"))
-WRITTEN = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
+WRITTEN = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "experiments" / "README.md", *sorted(DOCS.glob("*.md"))]
 SMALL_FLAGS = [f"--{name}={value}" for name, value in SMALL_CONFIG.items()]
 
 

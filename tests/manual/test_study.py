@@ -82,18 +82,21 @@ def test_a_share_is_of_interquartile_means_above_chance_and_counts_a_diverged_ru
     assert set(tables.resampled(np.array([1.0, 3.0]), np.random.default_rng(0))) == {1.0, 2.0, 3.0}
 
 
-def test_a_changed_algorithm_or_preset_makes_a_result_stale_and_a_comment_does_not(script, tmp_path, monkeypatch):
-    source, file = (ROOT / "purejaxgdpo" / "algorithms" / "gdpo.py").read_text("utf-8"), tmp_path / "tiny.toml"
-    file.write_text(small_toml(algorithm="fork.py"), "utf-8")
+def test_a_changed_number_or_preset_makes_a_result_stale_and_a_refactoring_does_not(script, tmp_path, monkeypatch):
+    source, file = (ROOT / "purejaxgdpo" / "algorithms" / "a2c.py").read_text("utf-8"), tmp_path / "tiny.toml"
+    file.write_text('algorithm = "fork.py"\nenv = "task/point-robot"\n', "utf-8")
 
-    def digest(code):
+    def origin(code):
         (tmp_path / "fork.py").write_text(code, "utf-8")
-        return script("provenance").digest(file)
+        return script("provenance").Provenance(file)
 
-    first = digest(source)
-    assert digest(source + "# A note.\n") == first != digest(source.replace("eps=1e-5", "eps=1e-6"))
+    recorded = origin(source).columns()
+    assert origin(source + "# A note.\n").code == recorded["code"]
+    refactored = origin(source.replace("decide", "choose").replace("Config:\n", "Config:\n    new: int = 0\n"))
+    assert refactored.code != recorded["code"] and refactored.matches(recorded)
+    assert not origin(source.replace("gamma: Fraction = 0.99", "gamma: Fraction = 0.5")).matches(recorded)
     monkeypatch.setattr(presets, "preset", lambda *_: {"gamma": 0.5})
-    assert digest(source) != first
+    assert not origin(source).matches(recorded)
 
 
 def test_rebuilding_records_each_run_once_and_a_current_result_needs_no_run_folder(script, tmp_path, monkeypatch):

@@ -128,6 +128,13 @@ def test_an_edited_copy_keeps_its_policy_even_if_it_no_longer_runs(tmp_path, ver
         assert_acts_as_stored(folder, stored)
 
 
+def test_the_copy_of_a_file_stands_in_for_a_program_that_jax_cannot_read(tmp_path):
+    stored = STORED / "format-3" / "edited-finished"
+    record = shutil.copytree(stored, tmp_path / "run") / "run.json"
+    record.write_text(record.read_text().replace('"exported": "', '"exported": "AAAA'))
+    assert_acts_as_stored(tmp_path / "run", stored)
+
+
 @pytest.mark.parametrize("name", ["gdpo-finished", "edited-finished"])
 def test_a_policy_of_format_3_needs_no_algorithm_file(tmp_path, name):
     stored = STORED / "format-3" / name

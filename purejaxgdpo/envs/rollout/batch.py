@@ -17,7 +17,7 @@ from purejaxgdpo.envs.rollout.restarts import Spares
 from purejaxgdpo.envs.rollout.stepping import Episode, Transition
 from purejaxgdpo.envs.sim2real import curricula
 
-__all__ = ["Batch", "collect", "roll_out", "start", "step"]
+__all__ = ["collect", "roll_out", "start"]
 
 Record = TypeVar("Record")
 Memory = TypeVar("Memory")

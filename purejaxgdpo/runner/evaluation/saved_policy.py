@@ -35,6 +35,13 @@ class SavedPolicy:
         layers = tuple(actor["hidden_sizes"]), actor["activation"], 1.0, stem
         return networks.Actor(env.action_space, lead + env.actor_inputs, *layers, actor["state_dependent_std"], lead)
 
+    def is_readable(self) -> bool:
+        """JAX reads an exported program only for a limited time."""
+        try:
+            return bool(self.actor or self._exported.mlir_module())
+        except Exception:  # Its errors for that have no class of their own.
+            return False
+
     def select(self, arrays: Arrays) -> Arrays:
         """Those that it reads."""
         if self.actor:

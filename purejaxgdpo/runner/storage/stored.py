@@ -58,10 +58,11 @@ class Stored:
     def policy(self, run: Run, arrays: Arrays) -> SavedPolicy:
         """How a program's runs act. `arrays` are one run's."""
         program = self.program(run.id)
-        if program["policy"] is None:
+        objectives = len(program["objectives"])
+        if not program["policy"] or not SavedPolicy(program["policy"], run.env, objectives).is_readable():
             source = self.copies.open(Path(self.settings.algorithm))
-            program["policy"] = forks.policy(source, vars(run.config), run.env, arrays, len(program["objectives"]))
-        return SavedPolicy(program["policy"], run.env, len(program["objectives"]))
+            program["policy"] = forks.policy(source, vars(run.config), run.env, arrays, objectives)
+        return SavedPolicy(program["policy"], run.env, objectives)
 
     def preference_space(self, run: Run) -> preferences.Space | None:
         program = self.program(run.id)
