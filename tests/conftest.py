@@ -1,20 +1,27 @@
 import os
 import shutil
 import tempfile
+from importlib import metadata
 
 # Before JAX is imported, and inherited by xdist's workers and by every command that a test starts.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["JAX_PLATFORMS"] = "cpu"
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # Most tests compile for longer than they run.
+# Most tests compile for longer than they run. XLA's older code generator, which JAX 0.11 has dropped, takes a third.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false" * metadata.version("jax").startswith("0.10.")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 OWN_CACHE = "JAX_COMPILATION_CACHE_DIR" not in os.environ
 if OWN_CACHE:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="purejaxgdpo-tests-")
 
+import jax  # noqa: E402
 import pytest  # noqa: E402
 from helpers import SMALL, cli  # noqa: E402
 from hypothesis import settings  # noqa: E402
+
+from purejaxgdpo.envs.protocol import runtime  # noqa: E402
+from purejaxgdpo.runner.training.waves import Sweep  # noqa: E402
 
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -23,6 +30,30 @@ settings.load_profile("quick")
 def pytest_unconfigure():
     if OWN_CACHE:
         shutil.rmtree(os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+
+
+PROGRAMS = {}
+
+
+@pytest.fixture(autouse=True)
+def shared_programs(request):
+    """Trace each program for the point robot once in a process. A test that patches anything gets its own."""
+    compile_anew = Sweep._compile
+
+    def compile_once(sweep, run, size):
+        settings, algorithm = sweep.settings, sweep.plan.algorithm
+        if settings.env != "task/point-robot" or not algorithm.is_built_in or "env_options" in str(run.grid):
+            return compile_anew(sweep, run, size)
+        shape = size, sweep.splits[run.program], settings.eval_episodes, jax.tree.structure(run.config), run.task
+        key = *shape, repr(settings.env_options), runtime(run.env).kernel
+        if key not in PROGRAMS:
+            PROGRAMS[key] = compile_anew(sweep, run, size)
+        return PROGRAMS[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        if "monkeypatch" not in request.fixturenames:
+            patch.setattr(Sweep, "_compile", compile_once)
+        yield
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
-from measuring.tasks import FRUIT, ROBOT, SCALES, SEA, SEEDS, TASKS, WALKER_POINTS, WALKER_STEPS, scores, short
+from fronts.tasks import FRUIT, ROBOT, SCALES, SEA, SEEDS, TASKS, WALKER_POINTS, WALKER_STEPS, scores, short
 
 from purejaxgdpo.analysis.fronts import measuring
 from purejaxgdpo.runner.evaluation.under_preferences import Explorer

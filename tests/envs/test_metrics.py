@@ -43,7 +43,7 @@ def test_a_mean_per_step_weighs_all_steps_alike_and_skips_nan():
 
 
 def test_a_repeated_action_sums_terms_and_averages_metrics():
-    env = wrappers.with_runtime(wrappers.ActionRepeat(Stairs(), 2), False)
+    env = wrappers.with_runtime(wrappers.ActionRepeat(Stairs(), 2), kernel=False)
     step = env.step(
         jax.random.key(0), env.reset(jax.random.key(0))[0]._replace(state=(jnp.int32(0), jnp.array(False))), 0
     )
@@ -54,7 +54,7 @@ def test_a_repeated_action_sums_terms_and_averages_metrics():
 def test_summaries_equal_the_sums_over_finished_episodes(ends):
     length, total, finished = map(np.array, zip((1, 1.0, True), *ends, strict=True))
     measured = np.stack([np.stack([total, total], 1), np.stack([length, length], 1)], 1)
-    episode = stepping.Episode(None, None, None, length, np.stack([total, total], 1), measured)
+    episode = stepping.Episode(None, None, None, length, np.stack([total, total], 1), measured, None)
     found = stepping.summarize(Stairs(), episode, finished, length % 2 == 0, ~finished)
     expected = total[finished].sum() / length[finished].sum()
     assert [found["metrics/height"], found["per_step/cost"]] == pytest.approx([expected] * 2, rel=1e-3, abs=1e-4)

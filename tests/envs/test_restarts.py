@@ -10,13 +10,14 @@ from helpers import replay, saved_arrays
 
 from purejaxgdpo import envs
 from purejaxgdpo.algorithms import gdpo
+from purejaxgdpo.envs.protocol import Runtime
 from purejaxgdpo.envs.rollout import batch
 
 
 class Lottery(envs.Env):
     """Starts at a random number, and ends by chance. Only its reset takes an arctangent."""
 
-    _wants_kernel = False
+    _runtime = Runtime(kernel=False)
 
     def __init__(self, chance=0.0, max_steps=200, on_reset=None, spread=1.0):
         self.chance, self.max_steps, self.on_reset, self.spread = chance, max_steps, on_reset, spread

@@ -6,6 +6,7 @@ import pytest
 from helpers import play
 
 from purejaxgdpo import envs
+from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.envs.tasks import velocity
 from purejaxgdpo.envs.tasks.verifier import CLOSE, END, FIRST_DIGIT, OPEN, THINK
 
@@ -47,7 +48,7 @@ def test_the_point_robots_straight_path_arrives_and_collides():
     def straight(memory, observation, key):
         return memory, observation[6:8] / jnp.linalg.norm(observation[6:8])
 
-    result = envs.evaluate(env, envs.episodes.Policy(straight), KEY)
+    result = envs.evaluate(env, Policy(straight), KEY)
     assert result["rewards/completion"] == 10
     assert result["rewards/progress"] == pytest.approx(2.1, abs=0.1)
     assert result["rewards/energy"] == pytest.approx(-0.01 * result["episode_length"])

@@ -100,7 +100,7 @@ def test_doctor_can_try_it():
 
 
 def test_it_is_chosen_on_an_nvidia_gpu_and_a_stored_run_keeps_its_own(monkeypatch):
-    choices = [Options(), Options({"impl": "JAX"}), Options(stored={}), Options(stored={"warp": True})]
+    choices = [Options(), Options({"impl": "JAX"}), Options(stored={"warp": False}), Options(stored={"warp": True})]
     assert list(map(playground_adapter._impl, choices)) == ["jax", "jax", "jax", "warp"]
     monkeypatch.setattr(warp, "is_preferred", lambda: True)
     assert list(map(playground_adapter._impl, choices)) == ["warp", "jax", "jax", "warp"]

@@ -112,7 +112,7 @@ def test_commands_choose_among_the_kept_policies(watched, tmp_path):
     runs = evaluated(watched, "best")
     assert [run["env_steps"] for run in runs] == best["env_steps"].tolist() != [1536] * 3
     assert [run["return"] for run in runs] == pytest.approx(best["return"].tolist())
-    early = purejaxgdpo.load_policy(watched, 1, checkpoint=768).arrays["actor/params/output/kernel"]
+    early = purejaxgdpo.load_policy(watched, 1, checkpoint=768).state.actor["params"]["output"]["kernel"]
     assert not np.allclose(early, saved_arrays(watched)["actor/params/output/kernel"][1])
     borrowing = ["--init-from", watched, "--from-run=1", "--from-checkpoint=768", "--learning-rate=0"]
     assert cli(*SMALL, *borrowing, "--out", tmp_path / "next").code == 0
@@ -125,7 +125,8 @@ def test_commands_choose_among_the_kept_policies(watched, tmp_path):
 def test_only_policies_that_are_best_stay_and_limits_come_first(tmp_path):
     for update, (score, met) in enumerate([(1.0, True), (2.0, True), (9.0, False), (None, False)], 1):
         results = [
-            {"return": x, "status": "unfinished", "targets": {"power": {"met": met}}} for x in (score, 1 / update)
+            {"return": x, "task": {"return": x}, "status": "unfinished", "targets": {"power": {"met": met}}}
+            for x in (score, 1 / update)
         ]
         keeping.add(Folder(tmp_path), Wave(0, [0, 1], update), results, {"w": np.zeros(2)}, keep_all=False)
     assert sorted(path.name for path in tmp_path.glob("kept/*/*")) == ["update-1", "update-2"]

@@ -64,6 +64,7 @@ def test_a_stopped_folder_resumes_to_where_the_unbroken_run_ended(stored, tmp_pa
     folder, unbroken = shutil.copytree(stored, tmp_path / "run"), stored.with_name(stored.name[:-7] + "finished")
     assert "from update 3" in cli("resume", folder).err
     ours, theirs = (pd.read_csv(path / "metrics.csv") for path in (folder, unbroken))
+    theirs = theirs.loc[:, ~theirs.columns.str.endswith(("/mu", "/sigma"))]  # A silent group's mean nothing.
     if stored.name == "limited-halfway":  # The limits' controller has changed since, so only the next batch is known.
         ours, theirs = ours[:4], theirs.loc[:3, ~theirs.columns.str.match("groups/|actor|critic|.*kl")]
     pd.testing.assert_frame_equal(ours[theirs.columns], theirs, rtol=1e-2, atol=1e-3)
@@ -77,13 +78,14 @@ def test_a_stopped_folder_resumes_to_where_the_unbroken_run_ended(stored, tmp_pa
 
 def test_a_migration_that_is_killed_at_any_step_leaves_a_folder_that_opens(tmp_path, monkeypatch):
     stored = STORED / "format-1" / "gdpo-halfway"
-    folder, copy = Folder(shutil.copytree(stored, tmp_path / "run")), shutil.copytree
+    folder = Folder(shutil.copytree(stored, tmp_path / "run"))
 
     def killed(*_, **__):
         raise KeyboardInterrupt
 
     def half_copied(source, target, **_):
-        copy(source / "checkpoints", target / "checkpoints")
+        target.mkdir(parents=True)
+        shutil.copy(source / "metrics.csv", target)
         killed()
 
     for owner, name, stand_in in [

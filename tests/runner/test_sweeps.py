@@ -18,7 +18,7 @@ from purejaxgdpo.runner.training.placement import place
 def test_the_run_folder(finished):
     result, record = summary(finished), json.loads((finished / "run.json").read_text())
     assert (result["format"], result["algorithm"], result["env"], result["compilations"]) == (
-        2,
+        3,
         "gdpo",
         "task/point-robot",
         1,
@@ -135,7 +135,7 @@ def test_steps_are_counted_past_two_to_the_31(finished, tmp_path):
     shutil.copytree(finished, folder)
     wave, state = next(checkpoints.latest(Folder(folder)))
     wave.update, wave.results = 2**24 - 2, None  # 256 steps short of 2³¹.
-    checkpoints.save(Folder(folder), 2, wave, state, ())
+    checkpoints.save(Folder(folder), wave, state, ())
     for path in (folder / "experiment.toml", folder / "run.json"):
         path.write_text(path.read_text().replace("total_steps = 1536", f"total_steps = {2**31 + 256}"))
     assert cli("resume", folder).code == 0
