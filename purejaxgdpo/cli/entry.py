@@ -63,6 +63,8 @@ def _dispatch(words: list[str]) -> int | None:
     if "-h" in words or "--help" in words:
         shown = training.with_all_flags(words[1:]) if command is training.Train else command
         tyro.cli(shown, args=["--help"], prog=prog, description=command.__doc__)
+    if name in ("train", "sweep", "resume", "inspect"):
+        logging.getLogger(__name__).info("Loading JAX...")
     if command is not training.Train:
         return command(**flags.parse(command, words[1:], prog))()
     given = flags.parse(command, words[1:], prog, training.setting_types(words[1:]))
@@ -70,6 +72,10 @@ def _dispatch(words: list[str]) -> int | None:
 
 
 def main() -> None:
+    steps = logging.getLogger("purejaxgdpo")  # It tells of the long waits before training. From Python it is quiet.
+    steps.addHandler(logging.StreamHandler())
+    steps.setLevel(logging.INFO)
+    steps.propagate = False
     gc.set_threshold(100_000)  # Imports and tracing make millions of objects that stay; don't keep searching them.
     code = run(sys.argv[1:])
     gc.freeze()  # Nor on the way out.

@@ -28,7 +28,7 @@ def scalar_type(dtype: Any) -> np.dtype:
     if str(dtype) == "key<fry>":
         return KEY
     if not isinstance(dtype, np.dtype) or dtype.kind not in "biuf" or dtype == np.float16:
-        raise Unsupported(f"it has no type {dtype}")
+        raise Unsupported(f"it uses the type {dtype}, which a kernel can't compute with")
     return dtype
 
 
@@ -56,6 +56,9 @@ class Interpreter:
             return values[atom] if isinstance(atom, core.Var) else self.constants(atom.val, atom.aval.dtype)
 
         for equation in jaxpr.eqns:
+            if equation.outvars and not any(var.aval.size for var in equation.outvars):  # So no rule need allow for it.
+                values.update({var: np.empty(var.aval.shape, object) for var in equation.outvars})
+                continue
             if equation.primitive.name not in RULES:
                 raise Unsupported(f"it has no rule for the operation {equation.primitive.name}")
             results = RULES[equation.primitive.name](self, equation, *map(read, equation.invars))

@@ -83,7 +83,7 @@ class Program:
         ]
         try:
             with jax.core.eval_context():
-                return build.build(self.name, self.jaxpr, self.examples, paths)
+                return build.build(self.name, self.jaxpr, self.examples, paths, self.label)
         except Unsupported as cause:
             self._fall_back(str(cause), required)
             return None

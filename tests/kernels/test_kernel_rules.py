@@ -157,6 +157,7 @@ EXACT_CASES = {
         [jnp.searchsorted(jnp.sort(x[0]), y, side) for side in ("left", "right")],
         [x.argmax(0), x.argmin(1), i.argmax(), x.max(), x.min(0), lax.cummax(x, 1), lax.cummin(i, reverse=True)],
         [(x > 0).any(1), (x > 0).all(0), jnp.bitwise_xor.reduce(i), (x > 0).argmax(1), x[:0].sum(0)],
+        [jnp.sort(x[:0], 1).sum(), jnp.cumsum(x[:0], 1).sum()],
     ],
     "random bits": lambda x, y, i: [
         jax.random.key_data(jax.random.split(key_of(i), (2, 2))),

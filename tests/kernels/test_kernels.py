@@ -128,7 +128,7 @@ def test_a_small_function_keeps_the_nan_of_zero_times_infinity():
 
 UNFIT = {
     "no rule for the operation eigh": lambda action: jnp.linalg.eigvalsh(jnp.diag(action))[0],
-    "no type bfloat16": lambda action: action.astype(jnp.bfloat16).sum().astype(jnp.float32),
+    "uses the type bfloat16": lambda action: action.astype(jnp.bfloat16).sum().astype(jnp.float32),
     "callback": lambda action: jax.pure_callback(np.sum, action[0], action, vmap_method="sequential"),
 }
 
@@ -171,9 +171,7 @@ def test_a_checked_kernel_comes_from_the_cache_unless_that_is_damaged(monkeypatc
     monkeypatch.setattr(build, "_cache_file", lambda name: tmp_path / name)
     monkeypatch.setattr(build, "translate", lambda *arguments: translated.append(1) or translate(*arguments))
     monkeypatch.setattr(build, "_outcomes", {})
-    monkeypatch.setattr(build, "name_of", lambda jaxpr, name_of=build.name_of: name_of(jaxpr) + "_cached")
     first = play(env, 3)
-    monkeypatch.setattr(machine, "register", lambda name, code: None)  # This process has them already.
     for damaged, total in ((False, 2), (True, 4)):
         for file in tmp_path.iterdir() if damaged else ():
             file.write_bytes(file.read_bytes()[:-1])

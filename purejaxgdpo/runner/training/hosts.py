@@ -1,6 +1,7 @@
 """Setting up JAX, and keeping several processes in step. With one process, agreeing costs nothing."""
 
 import contextlib
+import functools
 import os
 import pickle
 import sys
@@ -30,6 +31,25 @@ def configure() -> None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("purejaxgdpo"))
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    _replace_damaged_cache_entries()
+
+
+@functools.cache
+def _replace_damaged_cache_entries() -> None:
+    """JAX never writes over an entry, so one that a kill left half written would bring a warning for ever."""
+    from jax._src import compilation_cache as entries
+
+    read = entries.get_executable_and_time
+
+    def read_or_remove(key: str, *arguments: Any) -> Any:
+        try:
+            return read(key, *arguments)
+        except Exception:  # Each decompressor has errors of its own.
+            with contextlib.suppress(OSError):
+                Path(jax.config.values["jax_compilation_cache_dir"], f"{key}-cache").unlink()
+            return None, None
+
+    entries.get_executable_and_time = read_or_remove  # type: ignore[assignment]
 
 
 def connect(coordinator: str | None, processes: int | None, process_id: int | None) -> None:

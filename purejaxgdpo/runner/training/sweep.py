@@ -25,6 +25,7 @@ from purejaxgdpo.runner.training.waves import Sweep, counted
 def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
     """Train a new experiment into `folder`, and give its summary."""
     hosts.on_writer(folder.refuse_if_used)
+    hosts.say("Reading the environment...")
     plan = plans.make(wanted)
     first = plan.runs[0]
     with training.precision(first.config):
@@ -68,6 +69,7 @@ def resume(folder: Folder, total_steps: int | None = None) -> dict[str, Any]:
             return waves
 
         waves = hosts.on_writer(reopen)
+        hosts.say("Reading the environment...")
         plan = Stored(cleanup.enter_context(hosts.readable(folder)), to_train=True).plan()
         now = record.versions(plan.experiment.env)
         if others := [f"{name} {version}" for name, version in began_with.items() if now.get(name) != version]:
