@@ -50,7 +50,8 @@ class Report:
         hosts.configure()
         methods = results.load(self.folders, self.checkpoint, self.greedy)
         methods += [method for path in self.baseline for method in baselines.read(path, methods)]
-        page.write(methods, path, self.objectives, self.reference, formats, self.checkpoint)
+        with paths.writing(path, "report", not self.out) as draft:
+            page.write(methods, draft, self.objectives, self.reference, formats, self.checkpoint)
         print(f"Report: {path}")
 
 
@@ -91,9 +92,10 @@ class Robustness:
         if not rows:
             raise InputError("Every run diverged, so there is no policy to try.")
         plot = path if path.suffix.lower() in files.FIGURES else path.with_suffix(".png")
-        files.write_figure(robustness.plot(rows), plot)
-        for suffix in files.TABLES:
-            files.write_table(rows, path if path.suffix.lower() == suffix else path.with_suffix(suffix))
+        with paths.writing(path, "robustness", not self.out) as draft:
+            files.write_figure(robustness.plot(rows), draft.with_suffix(plot.suffix))
+            for suffix in files.TABLES:
+                files.write_table(rows, draft if draft.suffix.lower() == suffix else draft.with_suffix(suffix))
         print(files.as_text(rows).to_string(index=False))
         print("Means over seeds, with 95% intervals from three seeds on.")
         print(f"Plot: {plot}\nTable: {path.with_suffix('.csv')}, and as .md and .tex")

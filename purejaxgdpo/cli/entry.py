@@ -1,6 +1,7 @@
 """Choosing the command, and turning failures into messages and exit codes."""
 
 import contextlib
+import errno
 import gc
 import logging
 import os
@@ -48,7 +49,10 @@ def run(words: Sequence[str]) -> int:
         return 2
     except OSError as error:
         print(f"Error: can't write or read a file: {error}", file=sys.stderr)
-        print("All that was saved is kept. If the disk is full, free some space and `resume`.", file=sys.stderr)
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            print("That place is read-only for you. Use another --out, or work on a copy.", file=sys.stderr)
+        else:
+            print("All that was saved is kept. If the disk is full, free some space and `resume`.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

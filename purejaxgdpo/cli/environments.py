@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from purejaxgdpo.cli import flags
+from purejaxgdpo.cli import flags, paths
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import Range
 
@@ -65,7 +65,8 @@ class Inspect:
         experiment = proposal.experiment_file(proposed, name, options)
         if self.out:
             self.out.parent.mkdir(parents=True, exist_ok=True)
-            self.out.write_text(experiment, encoding="utf-8")
+            with paths.writing(self.out, "inspect") as draft:
+                draft.write_text(experiment, encoding="utf-8")
         if self.json:
             print(json.dumps({**measured.as_json(), **proposed._asdict()}, indent=1))
         else:

@@ -53,7 +53,8 @@ class Front:
                 for run in measured["runs"]
                 for point in run["points"]
             ]
-            files.write_table(rows, paths.target(self.out, self.folder, "front.csv", *files.TABLES))
+            with paths.writing(paths.target(self.out, self.folder, "front.csv", *files.TABLES), "front") as draft:
+                files.write_table(rows, draft)
 
 
 @dataclass

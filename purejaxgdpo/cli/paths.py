@@ -1,8 +1,15 @@
-"""Where a command writes."""
+"""Where a command writes, and the one way in which it does."""
 
+import contextlib
+import hashlib
+import json
+import tempfile
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.runner.storage.folder import write_json
 
 _OF_FILES = (".pdf", ".svg", ".png", ".jpg", ".eps", ".csv", ".tex", ".xlsx", ".html", ".gif", ".mp4", ".onnx", ".json")
 
@@ -22,3 +29,39 @@ def target(out: Path | None, folder: Path, name: str, *other_suffixes: str, hint
         raise InputError(f"{path.with_suffix('.csv')} is a run's own record. Choose another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
+
+
+@contextlib.contextmanager
+def writing(path: Path, command: str, in_own_place: bool = False) -> Iterator[Path]:
+    """Gives a draft of `path`. That, and all that is written beside it, appear only if the block ends well.
+
+    A file beside it replaces only one that this `command` wrote, unless it is `in_own_place`: under its usual name in a
+    run folder. What the command wrote there before, and does not write again, is removed. A hidden ledger tells which.
+    """
+    path = path.resolve()
+    home, ledger = path.parent, path.with_name(f".{path.stem}.{command}.json")
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=home) as drafts:
+        yield Path(drafts, path.name)
+        files = {file.relative_to(drafts).as_posix(): file for file in Path(drafts).rglob("*") if file.is_file()}
+        known = json.loads(ledger.read_text("utf-8")) if ledger.exists() else {}
+        ours = {name: entry for name, entry in known.items() if _digest(home / name) in entry["sha256"]}
+        beside = files.keys() - {path.name}
+        if taken := sorted(x for x in beside if (home / x).exists() and x not in ours and not in_own_place):
+            notice = f"Left as it is, since `{command}` did not write it: {', '.join(str(home / x) for x in taken)}."
+            warnings.warn(f"{notice} For all of the output, choose another --out.", stacklevel=3)
+        files = {name: file for name, file in files.items() if name not in taken}
+        if beside or known:  # First, and with the old contents too, so that a kill disowns no file.
+            written: dict = {x: {"sha256": [_digest(files[x])], "named": x == path.name} for x in files}
+            for name in written.keys() & ours.keys():
+                written[name]["sha256"].append(_digest(home / name))
+            write_json(ledger, ours | written)
+        for name in sorted(files, key=lambda name: name == path.name):
+            (home / name).parent.mkdir(exist_ok=True)
+            files[name].replace(home / name)
+        for name in ours.keys() - files.keys():
+            if not ours[name]["named"] and (home / name).resolve().is_relative_to(home):
+                (home / name).unlink(missing_ok=True)
+
+
+def _digest(path: Path) -> str | None:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None

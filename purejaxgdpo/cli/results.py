@@ -49,7 +49,8 @@ class Evaluate:
             from purejaxgdpo.analysis import files, tidy
 
             rows = tidy.final_rows(runs, "greedy" if self.greedy else "sampled")
-            files.write_table([{**run["grid"], **row} for run, row in zip(runs, rows, strict=True)], table)
+            with paths.writing(table, "evaluate") as draft:
+                files.write_table([{**run["grid"], **row} for run, row in zip(runs, rows, strict=True)], draft)
 
 
 @dataclass
@@ -76,8 +77,9 @@ class Render:
         how = self.preference, self.checkpoint, self.env_options or {}
         policy = trained.load_policy(self.folder, self.run, *how)
         target = paths.target(self.out, self.folder, "policy.gif", ".mp4")
-        for path in film.write(policy, target, self.steps, self.seed, self.greedy):
-            print(f"Wrote {path}")
+        with paths.writing(target, "render", not self.out) as draft:
+            _, *page = film.write(policy, draft, self.steps, self.seed, self.greedy)
+        print(f"Wrote {target}" + f"\nBrax's interactive page: {target.with_suffix('.html')}" * bool(page))
 
 
 @dataclass
@@ -100,9 +102,9 @@ class Export:
 
         policy = trained.load_policy(self.folder, self.run, self.preference, self.checkpoint)
         path = paths.target(self.out, self.folder, "policy.onnx")
-        print(
-            f"Wrote {path}. Its actions are within {onnx_file.write(policy, path, self.preference_input):.0e} of JAX's."
-        )
+        with paths.writing(path, "export") as draft:
+            difference = onnx_file.write(policy, draft, self.preference_input)
+        print(f"Wrote {path}. Its actions are within {difference:.0e} of JAX's.")
         if onnx_graph.memory_size(policy):
             print("Its input `memory` is zeros at an episode's start, and after that its last `next_memory`.")
         if self.preference_input:
@@ -126,10 +128,12 @@ def show_training(summary: dict[str, Any], folder: Folder) -> None:
         f"{summary['steps_per_second']:,} steps/s: {summary['train_seconds']:.0f} s of training, "
         f"after {summary['compile_seconds']:.0f} s of compiling."
     )
-    curves.learning_curves(methods).savefig(plot)
+    with paths.writing(plot, "train") as draft:
+        curves.learning_curves(methods).savefig(draft)
     print(f"Learning curves: {plot}")
     if automatic := [x for x in methods if x.config.get("weighting") == "auto" or x.targets]:
-        curves.weight_curves(automatic).savefig(folder.path / "weights.png")
+        with paths.writing(folder.path / "weights.png", "train") as draft:
+            curves.weight_curves(automatic).savefig(draft)
         print(f"Weights: {folder.path / 'weights.png'}")
     print("Diagnosis:" if findings else "Diagnosis: no known symptom.")
     for finding in findings[:_MOST_FINDINGS]:

@@ -95,7 +95,7 @@ class Resume(_OnHosts):
     """Continue a run folder from its last checkpoint, or train a finished one for longer."""
 
     folder: tyro.conf.Positional[Path]  # The run folder.
-    total_steps: Steps | None = None  # A new, larger budget for each run, in all.
+    total_steps: Steps | None = None  # A new budget for each run, in all.
 
     def __call__(self) -> int:
         folder = Folder(self.folder)

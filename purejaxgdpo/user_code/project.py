@@ -99,10 +99,11 @@ class Project:
         """The loaded modules that would stand in for one of the project's own."""
         folders = [folder for folder in {*self.roots, self.folder} if folder.is_dir()]
         own = {entry.stem: entry for folder in folders for entry in folder.iterdir() if entry.suffix in ("", ".py")}
-        specs = {top: getattr(sys.modules[top], "__spec__", None) for top in own.keys() & sys.modules.keys() - _SHARED}
+        loaded = sys.modules.copy()  # Another thread may be importing.
+        specs = {top: getattr(loaded[top], "__spec__", None) for top in own.keys() & loaded.keys() - _SHARED}
         places = {top: _location(spec) for top, spec in specs.items() if spec and top not in sys.stdlib_module_names}
         clashing = {top for top, place in places.items() if place != own[top] and not is_library(place)}
-        return [name for name in sys.modules if name in self._helpers or name.partition(".")[0] in clashing]
+        return [name for name in loaded if name in self._helpers or name.partition(".")[0] in clashing]
 
 
 def _location(spec: ModuleSpec) -> Path:

@@ -18,7 +18,7 @@ from purejaxgdpo.envs import registry
 from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.runner import doctor, experiment
 from purejaxgdpo.runner.experiment import plan, presets
-from purejaxgdpo.runner.training import placement
+from purejaxgdpo.runner.training import memory, placement
 
 
 @pytest.fixture
@@ -139,3 +139,20 @@ def test_doctor_fails_when_a_device_trains_otherwise_than_the_cpu(monkeypatch):
     monkeypatch.setattr("purejaxgdpo.runner.training.hosts.configure", lambda: None)
     result = cli("doctor")
     assert result.code == 1 and "PROBLEM training on cpu: The first updates differ" in result.out
+
+
+@pytest.mark.parametrize(
+    ("line", "limits"),
+    [
+        ("0::/slurm/job_7/step_0", {"memory.max": "max", "slurm/job_7/memory.max": "1000"}),
+        ("4:cpu,memory:/slurm/job_7", {"memory/slurm/job_7/memory.limit_in_bytes": "1000"}),
+        ("0::/", {"memory.max": "1000"}),
+    ],
+)
+def test_the_memory_limit_of_a_job_or_a_container_is_seen(tmp_path, monkeypatch, line, limits):
+    for name, text in {"own": f"3:pids:/other\n{line}", **limits}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    assert memory.available() == 700

@@ -7,6 +7,7 @@ end, and so is whatever an earlier process did not get through.
 import contextlib
 import dataclasses
 import functools
+import importlib
 import itertools
 import math
 import os
@@ -50,6 +51,9 @@ class WandbLog:
         self.is_stopping = self.is_idle = False
         self.tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self.last_progress = time.monotonic()
+        os.environ.setdefault("WANDB_SILENT", "true")
+        with contextlib.suppress(Exception):  # The thread meets any failure again, and reports it.
+            importlib.import_module("wandb")  # Here, since a user's project swaps modules in this thread.
         self.thread = threading.Thread(target=self._work, daemon=True)
         self.thread.start()
 
@@ -118,7 +122,6 @@ class WandbLog:
         return task
 
     def _connect(self) -> None:
-        os.environ.setdefault("WANDB_SILENT", "true")
         import wandb
 
         self.wandb = wandb

@@ -1,4 +1,4 @@
-"""Giving a run folder a larger budget, so that `resume` trains each of its runs for longer."""
+"""Giving a run folder another budget, so that `resume` trains each of its runs up to that."""
 
 import dataclasses
 
@@ -19,13 +19,14 @@ def extend(folder: Folder, waves: list[Wave], total_steps: int) -> None:
         raise InputError(f"The grid of {folder.path} varies total_steps, so its runs can't all be given one budget.")
     if total_steps == before:
         return
-    for program in record["programs"]:
-        least = (program["updates"] + 1) * program["steps_per_update"]
-        program["updates"] = total_steps // program["steps_per_update"]
-        if total_steps < least:
+    for number, program in enumerate(record["programs"]):
+        reached = [wave.update for wave in waves if record["runs"][wave.runs[0]]["program"] == number]
+        taken, batch = max([program["warmup_updates"], *reached]), program["steps_per_update"]
+        program["updates"] = total_steps // batch
+        if program["updates"] <= taken:
             raise InputError(
-                f"--total-steps is the whole budget, with the {before:_} steps that {folder.path} already has. "
-                f"Give at least {least:_}."
+                f"--total-steps is the whole budget, with the {taken * batch:_} steps that {folder.path} has taken. "
+                f"Give at least {(taken + 1) * batch:_}."
             )
         if program["updates"] > budget.MAX_UPDATES:
             raise InputError(f"--total-steps {total_steps:_} needs more than {budget.MAX_UPDATES:_} updates.")
@@ -38,12 +39,19 @@ def extend(folder: Folder, waves: list[Wave], total_steps: int) -> None:
 
     config, grid = {**settings.config, "total_steps": total_steps}, dict(settings.grid)
     if config.get("planned_steps", 0) is None:
-        config["planned_steps"] = before
+        config["planned_steps"] = min(before, total_steps)
     if "total_steps" in grid:
         grid["total_steps"] = [total_steps]
         for run in record["runs"]:
             run["grid"]["total_steps"] = total_steps
     text = experiment.dumps(dataclasses.replace(settings, config=config, grid=grid))
-    with replacing(folder.experiment) as file:
-        file.write(text)
+    # The record decides. While it is being replaced, no experiment.toml is there to contradict it.
+    if folder.experiment.exists():
+        folder.set_aside(folder.experiment)
     write_json(folder.record, record | {"experiment": text.split("\n")})
+
+
+def restore_experiment(folder: Folder) -> None:
+    if not folder.experiment.exists():
+        with replacing(folder.experiment) as file:
+            file.write("\n".join(folder.read_record()["experiment"]))

@@ -11,7 +11,7 @@ import psutil
 from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage import flat_state
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def estimate(run: Run, template: Any) -> int:
@@ -28,9 +28,19 @@ def available() -> int:
     """Bytes that training may use over all devices, with a margin for everything else."""
     if statistics := jax.local_devices()[0].memory_stats():
         return int(0.85 * statistics["bytes_limit"]) * jax.device_count()
-    limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
-    free = min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdigit())])
-    return int(0.7 * free) * jax.process_count()
+    return int(0.7 * min([psutil.virtual_memory().available, *_group_limits()])) * jax.process_count()
+
+
+def _group_limits() -> list[int]:
+    """Those of this process's control group, as a container or a Slurm job sets them, and of each group above it."""
+    files = []
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            root, name = (_GROUPS / "memory", "memory.limit_in_bytes") if controllers else (_GROUPS, "memory.max")
+            own = Path(group.lstrip("/"))
+            files += [root / part / name for part in (own, *own.parents)]
+    return [int(text) for file in files if file.is_file() and (text := file.read_text().strip()).isdigit()]
 
 
 def wave_size(runs: int, bytes_per_run: int, budget: int, run_devices: int) -> int:

@@ -66,6 +66,7 @@ def resume(folder: Folder, total_steps: int | None = None) -> dict[str, Any]:
             if total_steps is not None:
                 Stored(folder, to_train=True).algorithm()  # Nothing is changed for a run that can't go on.
                 extending.extend(folder, waves, total_steps)
+            extending.restore_experiment(folder)
             return waves
 
         waves = hosts.on_writer(reopen)
