@@ -17,6 +17,7 @@ _STEPS_FOR_EACH_ACTUATOR = 400_000
 class Robot(NamedTuple):
     actuators: int
     dt: float  # Seconds between two actions.
+    has_servos: bool  # Its actions are positions to go to, and not forces.
 
 
 def robot(env: Env) -> Robot | None:
@@ -28,7 +29,9 @@ def robot(env: Env) -> Robot | None:
     seconds: Any = getattr(source, "dt", None)
     is_known = isinstance(seconds, float) or (hasattr(seconds, "dtype") and np.ndim(seconds) == 0)
     repeat = math.prod(layer.repeat for layer in layers(env) if isinstance(layer, ActionRepeat))
-    return Robot(env.action_space.size, repeat * (float(seconds) if is_known else _USUAL_STEP))
+    gains = [part.actuator_biasprm for part in _attributes(source) if _is_physics(part) and hasattr(part, "nu")]
+    has_servos = any(np.any(np.asarray(bias)[:, 1] < 0) for bias in gains)  # MuJoCo keeps −Kp there.
+    return Robot(env.action_space.size, repeat * (float(seconds) if is_known else _USUAL_STEP), has_servos)
 
 
 def _attributes(source: Any) -> list[Any]:
@@ -50,7 +53,8 @@ def _holds_physics(state: Any) -> bool:
 def robot_settings(env: Env) -> dict[str, Any]:
     """Settings of `gdpo` and `ppo` that suit a robot, for `Config(**robot_settings(env))`. Empty for other tasks.
 
-    The discount looks one second ahead, and the budget grows with the number of actuators.
+    The discount looks one second ahead, and the budget grows with the number of actuators. A servo's action soon shows
+    its effect, so its advantage may lean on the critic sooner. With forces, the critic's errors would undo the policy.
     """
     if not (found := robot(env)):
         return {}
@@ -60,7 +64,7 @@ def robot_settings(env: Env) -> dict[str, Any]:
         "activation": "swish",
         "initial_std": 0.7,
         "gamma": round(min(max(1 - found.dt / _DISCOUNT_SECONDS, 0.95), 0.995), 4),
-        "gae_lambda": round(min(max(1 - found.dt / _TRACE_SECONDS, 0.85), 0.95), 2),
+        "gae_lambda": round(min(max(1 - found.dt / _TRACE_SECONDS, 0.85), 0.95), 2) if found.has_servos else 0.95,
         "num_envs": 256,
         "rollout_steps": 20,
         "minibatches": 8,

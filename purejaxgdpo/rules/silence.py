@@ -38,7 +38,7 @@ class Listener(NamedTuple):
     drift_ratio: Any = 3.0  # Statistics are stale when a batch's deviation is off by this factor. None: never.
 
     def hear(self, past: Hearing, reward: Array, steps: Any, is_task: ArrayLike = False) -> Hearing:
-        """While all groups that `is_task` marks are silent, those of them with a reward speak.
+        """While all groups that `is_task` marks are silent, its costs speak, and its bonuses if there are other heads.
 
         Nothing else would move the policy, and a critic's fading error leads to unfamiliar states, as it does in PPO.
         """
@@ -48,7 +48,8 @@ class Listener(NamedTuple):
         heard = now.varies | ((now.mean != 0) & (new_level | (moments.mean(steps.terminated, steps.valid) > 0)))
         quiet_updates = jnp.where(heard, 0, jnp.minimum(past.quiet_updates + 1, self.patience))
         speaking = (quiet_updates < self.patience) | (not self.mute)
-        speaking |= is_task & ~jnp.any(speaking & is_task) & (now.mean != 0)
+        is_unfinished = (now.mean < 0) | ((now.mean > 0) & ~jnp.all(is_task))
+        speaking |= is_task & ~jnp.any(speaking & is_task) & is_unfinished
         pays = moments.mean(reward > 0, steps.valid) > 0
         return Hearing(quiet_updates, now, heard, heard | (not self.mute), speaking, pays, jnp.zeros_like(heard))
 

@@ -103,7 +103,11 @@ def own_ratios(floor: float = 0.1, first_costs: float = 0.2, fade: float = 0.5) 
         gains, costs = jnp.sum(shares * has_paid), jnp.sum(shares * ~has_paid)
         first = jnp.where(gains > 0, jnp.minimum(1.0, moments.divide(first_costs * gains, costs)), 1.0)
         shares *= jnp.where(has_paid, 1.0, first + (1 - first) * jnp.clip(evidence.clock.planned / fade, 0, 1))
-        return moments.divide(shares, evidence.size(shares)), RatiosState(has_paid)
+
+        # A steady bonus and no fall leave nothing to learn. At full size, the critic's error would undo it all.
+        is_solved = jnp.all((weights == 0) | (evidence.hearing.pays & ~evidence.hearing.heard))
+        size = jnp.maximum(evidence.size(shares), is_solved * jnp.linalg.norm(shares))
+        return moments.divide(shares, size), RatiosState(has_paid)
 
     return Rule(lambda groups: RatiosState(jnp.zeros(groups, bool)), update)
 

@@ -158,6 +158,7 @@ def test_a_users_robot_gets_a_robots_settings_and_a_short_run_still_fits():
 def test_a_robots_discount_follows_its_time_step_and_its_budget_its_actuators():
     hopper, slow = (envs.robot_settings(envs.make("brax/hopper", action_repeat=x)) for x in (1, 4))
     assert (hopper["gamma"], slow["gamma"], hopper["total_steps"]) == (0.992, 0.968, 2_000_000)
+    assert (slow["gae_lambda"], envs.robot_settings(envs.make(QUADRUPED))["gae_lambda"]) == (0.95, 0.87)  # By servos.
 
 
 @pytest.mark.parametrize("limit", [{}, {"at_most": {"speed": 0.1}}])

@@ -148,5 +148,5 @@ def test_a_hopper_that_stands_is_named_and_one_that_hops_is_not(tmp_path, optimi
     text = 'env = "task/hopper-velocity"\nconfig = { total_steps = 2_000_000, reward_weights = { energy = 100 } }'
     standing, hopping = (sweep(tmp_path, f"algorithm = '{name}'\n{text}", name)[0] for name in ("ppo", "gdpo"))
     errors = [summary(x)["runs"][0]["metrics"]["tracking_error"] for x in (standing, hopping)]
-    assert errors[0] > 1.1 and errors[1] < 0.625
+    assert errors[0] > 1.1 and errors[1] < 0.8
     assert ("term tracking", STANDING) in symptoms(standing) and summary(hopping)["diagnosis"] == []

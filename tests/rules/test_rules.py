@@ -58,6 +58,15 @@ def test_silences_threshold_is_a_millionth_of_the_rewards_own_size(size):
     assert [hearings([batch]).heard for batch in wobbles] == [".", "x"]
 
 
+@pytest.mark.parametrize(
+    ("level", "is_task", "speaking"), [(-1, [1, 1], [1, 0]), (1, [1, 1], [0, 0]), (1, [1, 0], [1, 0])]
+)
+def test_a_silent_task_speaks_unless_it_is_a_bonus_with_nothing_else_to_learn(level, is_task, speaking):
+    steps = SimpleNamespace(terminated=jnp.zeros(2, bool), valid=jnp.ones(2, bool))
+    hearing = silence.Listener().hear(silence.start(2), jnp.float32([[level, 0]] * 2), steps, np.array(is_task, bool))
+    np.testing.assert_array_equal(hearing.speaking, speaking)
+
+
 def test_an_unmuted_group_always_speaks_and_sets_its_scale():
     assert hearings([EMPTY, HIT, EMPTY], patience=1, mute=False) == (".x.", "xxx", "xxx")
 
@@ -155,6 +164,13 @@ def ratios(*batches, weights=None):
 def test_own_ratios_by_hand(scales, pays, progress, shares):
     (weights,) = ratios((scales, pays, progress))
     np.testing.assert_allclose(weights, np.array(shares) / np.linalg.norm(shares), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("heard", "pays", "weight"), [(True, 1, 10), (False, 0, 10), (False, 1, 1)])
+def test_the_error_of_a_solved_tasks_critic_is_not_enlarged(heard, pays, weight):
+    seen = evidence([1], pays=pays)._replace(scale=jnp.full(1, 10.0))  # Its deviation has fallen to a tenth.
+    seen = seen._replace(hearing=seen.hearing._replace(heard=jnp.array([heard])))
+    np.testing.assert_allclose(results(weightings.own_ratios(), 1, (jnp.ones(1), seen)), [[weight]], rtol=1e-5)
 
 
 def test_own_ratios_remembers_who_paid_and_gives_nothing_where_all_are_silent():
