@@ -39,7 +39,9 @@ from purejaxgdpo.rules.weightings import Evidence
 __all__ = ["Config", "State", "init", "make_train", "policy", "reestimate", "update"]
 
 PRESETS = "gdpo"  # Whose tuned settings the command line starts from. A copy of this file keeps them.
-WEIGHTINGS = {  # A new rule is one more line.
+
+# A new rule is one more line.
+WEIGHTINGS = {
     "auto": lambda c, groups: auto(c.side_pull),
     "fixed": lambda c, groups: weightings.fixed(),
     "adaptive": lambda c, groups: weightings.adaptive(temperature=0.5, decay=decay(c)),

@@ -54,20 +54,19 @@ def robot_settings(env: Env) -> dict[str, Any]:
     """Settings of `gdpo` and `ppo` that suit a robot, for `Config(**robot_settings(env))`. Empty for other tasks.
 
     The discount looks one second ahead, and the budget grows with the number of actuators. A servo's action soon shows
-    its effect, so its advantage may lean on the critic sooner. With forces, the critic's errors would undo the policy.
+    its effect, so it learns from short traces and few epochs. With those, a robot that acts by forces learns far less.
     """
     if not (found := robot(env)):
         return {}
-    return {
+    settings = {
         "total_steps": 1_000_000 * math.ceil(found.actuators * _STEPS_FOR_EACH_ACTUATOR / 1e6),
         "hidden_sizes": (128, 128),
         "activation": "swish",
         "initial_std": 0.7,
         "gamma": round(min(max(1 - found.dt / _DISCOUNT_SECONDS, 0.95), 0.995), 4),
-        "gae_lambda": round(min(max(1 - found.dt / _TRACE_SECONDS, 0.85), 0.95), 2) if found.has_servos else 0.95,
-        "num_envs": 256,
-        "rollout_steps": 20,
-        "minibatches": 8,
-        "epochs": 2,
-        "learning_rate": 2e-3,
     }
+    if not found.has_servos:
+        return settings
+    trace = round(min(max(1 - found.dt / _TRACE_SECONDS, 0.85), 0.95), 2)
+    batch = {"num_envs": 256, "rollout_steps": 20, "minibatches": 8, "epochs": 2}
+    return settings | batch | {"gae_lambda": trace, "learning_rate": 2e-3}

@@ -150,15 +150,17 @@ def test_a_users_robot_gets_a_robots_settings_and_a_short_run_still_fits():
     env = f"{ROOT / 'examples' / 'balancer' / 'balancer.py'}:make"
     config = config_of(env=env)  # One motor, at 50 actions a second.
     assert (config.hidden_sizes, config.gamma, config.initial_std) == ((128, 128), 0.98, 0.7)
-    assert (config.total_steps, config.num_envs, config.rollout_steps) == (1_000_000, 256, 20)
-    assert config_of(env=env, config={"total_steps": 192, "num_envs": 3}).rollout_steps == 32
+    assert (config.total_steps, config.num_envs, config.rollout_steps) == (1_000_000, 128, 32)  # It has no servo.
+    with_servos = config_of(env=QUADRUPED)
+    assert (with_servos.rollout_steps, with_servos.gae_lambda) == (20, 0.87)
+    assert config_of(env=QUADRUPED, config={"total_steps": 192, "num_envs": 3}).rollout_steps == 32
     assert envs.robot_settings(probes.Heater()) == {}
 
 
 def test_a_robots_discount_follows_its_time_step_and_its_budget_its_actuators():
     hopper, slow = (envs.robot_settings(envs.make("brax/hopper", action_repeat=x)) for x in (1, 4))
     assert (hopper["gamma"], slow["gamma"], hopper["total_steps"]) == (0.992, 0.968, 2_000_000)
-    assert (slow["gae_lambda"], envs.robot_settings(envs.make(QUADRUPED))["gae_lambda"]) == (0.95, 0.87)  # By servos.
+    assert "gae_lambda" not in slow
 
 
 @pytest.mark.parametrize("limit", [{}, {"at_most": {"speed": 0.1}}])

@@ -202,7 +202,8 @@ def test_the_training_example_learns_and_its_grid_trades_angle_for_effort():
 def test_the_loaded_pendulum_policy_brakes(elsewhere, optimised):
     train_as_printed("python.md", "runs/pendulum")
     made = examples("python.md", slice(2, None))
-    assert -2 <= made["greedy"].item() < 0 and made["sampled"] != made["greedy"]
+    assert -2 <= made["greedy"].item() < 0 and -2 <= made["sampled"].item() <= 2
+    assert made["policy"]([1.0, 0, 0], jax.random.key(0)) != made["policy"]([1.0, 0, 0])  # Where no bound holds both.
 
 
 @pytest.mark.slow

@@ -105,6 +105,7 @@ def _of_robot(algorithm: str, robot: Mapping[str, Any], chosen: Mapping[str, Any
     settings = dict(robot)
     if size == "accelerator":
         settings |= _ROBOT_ON_AN_ACCELERATOR | {"total_steps": 10 * robot["total_steps"], "hidden_sizes": (256, 256)}
+        settings.setdefault("rollout_steps", 32)
     if _fits(settings | dict(chosen)):
         return settings
     short = _without(settings, list(_USUAL_BATCH))
