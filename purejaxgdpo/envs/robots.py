@@ -58,10 +58,8 @@ def robot_settings(env: Env) -> dict[str, Any]:
     """
     if not (found := robot(env)):
         return {}
-    settings = {
+    settings: dict[str, Any] = {
         "total_steps": 1_000_000 * math.ceil(found.actuators * _STEPS_FOR_EACH_ACTUATOR / 1e6),
-        "hidden_sizes": (128, 128),
-        "activation": "swish",
         "initial_std": 0.7,
         "gamma": round(min(max(1 - found.dt / _DISCOUNT_SECONDS, 0.95), 0.995), 4),
     }
@@ -69,4 +67,8 @@ def robot_settings(env: Env) -> dict[str, Any]:
         return settings
     trace = round(min(max(1 - found.dt / _TRACE_SECONDS, 0.85), 0.95), 2)
     batch = {"num_envs": 256, "rollout_steps": 20, "minibatches": 8, "epochs": 2}
-    return settings | batch | {"gae_lambda": trace, "learning_rate": 2e-3}
+    return (
+        settings
+        | batch
+        | {"hidden_sizes": (128, 128), "activation": "swish", "gae_lambda": trace, "learning_rate": 2e-3}
+    )

@@ -149,10 +149,10 @@ def test_a_run_folder_keeps_the_task_that_was_guessed():
 def test_a_users_robot_gets_a_robots_settings_and_a_short_run_still_fits():
     env = f"{ROOT / 'examples' / 'balancer' / 'balancer.py'}:make"
     config = config_of(env=env)  # One motor, at 50 actions a second.
-    assert (config.hidden_sizes, config.gamma, config.initial_std) == ((128, 128), 0.98, 0.7)
+    assert (config.hidden_sizes, config.gamma, config.initial_std) == ((64, 64), 0.98, 0.7)
     assert (config.total_steps, config.num_envs, config.rollout_steps) == (1_000_000, 128, 32)  # It has no servo.
     with_servos = config_of(env=QUADRUPED)
-    assert (with_servos.rollout_steps, with_servos.gae_lambda) == (20, 0.87)
+    assert (with_servos.rollout_steps, with_servos.gae_lambda, with_servos.hidden_sizes) == (20, 0.87, (128, 128))
     assert config_of(env=QUADRUPED, config={"total_steps": 192, "num_envs": 3}).rollout_steps == 32
     assert envs.robot_settings(probes.Heater()) == {}
 

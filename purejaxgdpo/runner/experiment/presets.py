@@ -101,7 +101,7 @@ def _without(settings: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any
 def _of_robot(algorithm: str, robot: Mapping[str, Any], chosen: Mapping[str, Any], size: Size) -> dict[str, Any]:
     """A robot's batch is sized for a long run. A shorter one keeps what it can of it."""
     if algorithm not in _BATCHED:
-        return {name: robot[name] for name in _OF_ANY_ALGORITHM}
+        return {name: robot[name] for name in _OF_ANY_ALGORITHM if name in robot}
     settings = dict(robot)
     if size == "accelerator":
         settings |= _ROBOT_ON_AN_ACCELERATOR | {"total_steps": 10 * robot["total_steps"], "hidden_sizes": (256, 256)}
