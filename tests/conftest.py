@@ -58,7 +58,7 @@ def shared_programs(request):
 
 @pytest.fixture
 def optimised(monkeypatch):
-    """For a test that trains at length: the command line compiles as it does for users."""
+    """For a test that trains at length: the command line optimises its programs, as it does for users."""
     monkeypatch.delenv("XLA_FLAGS")
 
 

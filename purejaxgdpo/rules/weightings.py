@@ -106,6 +106,7 @@ def own_ratios(floor: float = 0.1, first_costs: float = 0.2, fade: float = 0.5) 
 
         # A steady bonus and no fall leave nothing to learn. At full size, the critic's error would undo it all.
         is_solved = jnp.all((weights == 0) | (evidence.hearing.pays & ~evidence.hearing.heard))
+        is_solved &= evidence.gram is None  # Side groups and limits pull only as hard as the task does.
         size = jnp.maximum(evidence.size(shares), is_solved * jnp.linalg.norm(shares))
         return moments.divide(shares, size), RatiosState(has_paid)
 

@@ -146,15 +146,19 @@ def test_a_run_folder_keeps_the_task_that_was_guessed():
     assert planned(env=f"{ROOT / 'examples' / 'cart.py'}:make").experiment.config["task"] == ("distance",)
 
 
-def test_a_users_robot_gets_a_robots_settings_and_a_short_run_still_fits():
+def test_a_users_robot_gets_a_robots_settings():
     env = f"{ROOT / 'examples' / 'balancer' / 'balancer.py'}:make"
     config = config_of(env=env)  # One motor, at 50 actions a second.
     assert (config.hidden_sizes, config.gamma, config.initial_std) == ((64, 64), 0.98, 0.7)
     assert (config.total_steps, config.num_envs, config.rollout_steps) == (1_000_000, 128, 32)  # It has no servo.
+    assert envs.robot_settings(probes.Heater()) == {}
+
+
+@pytest.mark.slow
+def test_a_robot_with_servos_gets_go1s_batch_and_a_short_run_still_fits():
     with_servos = config_of(env=QUADRUPED)
     assert (with_servos.rollout_steps, with_servos.gae_lambda, with_servos.hidden_sizes) == (20, 0.87, (128, 128))
     assert config_of(env=QUADRUPED, config={"total_steps": 192, "num_envs": 3}).rollout_steps == 32
-    assert envs.robot_settings(probes.Heater()) == {}
 
 
 def test_a_robots_discount_follows_its_time_step_and_its_budget_its_actuators():
@@ -189,6 +193,7 @@ def test_the_sides_pull_as_asked_and_by_their_priorities():
     np.testing.assert_allclose((metrics["groups/watts/pull"] / metrics["groups/jerk/pull"])[1:, -1], [1, 4], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_runner_whose_task_is_a_cost_runs_where_the_reward_as_written_makes_it_fall():
     def result(task):
         config = gdpo.Config(**TINY | {"total_steps": 150 * 256}, learning_rate=0.02, gamma=0.9, task=task)
@@ -211,7 +216,7 @@ def test_a_runner_whose_task_is_a_cost_runs_where_the_reward_as_written_makes_it
     [
         (lambda: envs.make("task/verifier"), {"task": ("correct",)}),
         (probes.Cue, {"task": ("right",), "memory": "gru", "memory_size": 4}),
-        (probes.Camera, {"task": ("gain",), "encoder": "conv"}),
+        pytest.param(probes.Camera, {"task": ("gain",), "encoder": "conv"}, marks=pytest.mark.slow),
     ],
     ids=["discrete", "memory", "pictures"],
 )
@@ -221,6 +226,7 @@ def test_side_terms_pull_with_any_kind_of_policy(env, settings):
     assert metrics["side_pull"][1] == pytest.approx(0.6 * 0.33, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_results_lead_with_the_task_and_rank_a_runner_above_one_that_falls(tmp_path):
     text = f"""algorithm = "gdpo"
     env = '{PROBES}:Runner'
@@ -239,6 +245,7 @@ def test_results_lead_with_the_task_and_rank_a_runner_above_one_that_falls(tmp_p
     )
 
 
+@pytest.mark.slow
 def test_a_term_ten_thousand_times_quieter_is_learned_where_ppo_ignores_it(tmp_path):
     text = f"""env = '{ROOT / "experiments" / "no_tuning" / "quiet_term.py"}:QuietTerm'
     [config]

@@ -81,7 +81,8 @@ def test_the_bootstrap_uses_the_last_observation_and_not_the_reset_one():
     np.testing.assert_allclose(advantage[steps.length == 3], 1 + 0.5 * 3 - 2, atol=1e-3)
 
 
-@pytest.mark.parametrize("algorithm", [pytest.param(ppo, marks=pytest.mark.slow), gdpo], ids=["ppo", "gdpo"])
+@pytest.mark.parametrize("algorithm", [ppo, gdpo], ids=["ppo", "gdpo"])
+@pytest.mark.slow
 def test_a_vmapped_run_matches_the_same_seed_alone(algorithm):
     run = algorithm.make_train(algorithm.Config(**small(algorithm)), envs.make("task/point-robot", max_steps=5))
     keys = jax.random.split(jax.random.key(0), 3)

@@ -86,6 +86,7 @@ def test_a_preference_lasts_for_one_episode_across_rollouts():
     np.testing.assert_array_equal((preference[1:] != preference[:-1]).any(axis=-1), done[:-1])
 
 
+@pytest.mark.slow
 def test_one_policy_finds_both_ends_and_the_middle_in_any_units():
     env = probes.Dial()
     settings = {"total_steps": 40_000, "num_envs": 64, "rollout_steps": 8, "minibatches": 4, "hidden_sizes": (16,)}

@@ -61,6 +61,7 @@ def test_every_output_says_what_was_reached(heaters):
     assert purejaxgdpo.load_policy(folder, 2)(np.zeros(1, np.float32))[0] > 0.9
 
 
+@pytest.mark.slow
 def test_falling_meets_no_limit(tmp_path):
     """A fall would cut the effort's sum, and raise the mean speed."""
     grid = "at_least = [{ effort = -0.5, speed = -1 }, { effort = -9, speed = 0.9 }]"
@@ -80,6 +81,7 @@ def test_a_limits_reward_is_centred_and_charges_a_fall_but_not_a_goal(mean_value
     np.testing.assert_allclose(reward[:, 0].T, [[1, 1, 1], [1, 0, -1 - charged_steps * np.sqrt(2 / 3)]], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_bounds_may_be_traced_and_a_slack_limit_leaves_the_policy_as_it_was():
     small = {"total_steps": 1024, "num_envs": 8, "rollout_steps": 16, "hidden_sizes": (), "max_grad_norm": 1e9}
     env = probes.Heater()
@@ -121,6 +123,7 @@ def test_an_infinite_metric_meets_no_limit_and_the_steps_left_out_are_shown(tmp_
     assert "75% of steps are left out" in result.out and words in result.out and run["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_a_front_keeps_a_limit_at_every_preference_and_is_free_where_it_is_slack(tmp_path):
     text = f"""algorithm = "gdpo-front"
     env = '{PROBES}:Dial'

@@ -12,6 +12,7 @@ def symptoms(folder):
     return {(finding.where, finding.symptom) for finding in diagnosis.diagnose(results.load([folder]))}
 
 
+@pytest.mark.slow
 def test_an_unheard_group_a_wild_one_and_a_traded_term(tmp_path):
     folder, result = sweep(
         tmp_path,
@@ -72,6 +73,7 @@ def test_lagging_statistics_a_climbing_kl_and_a_collapse(fine_tunings):
     assert {("the policy", "the KL climbs"), ("the return", "it collapses in the first updates")} <= found["harshly"]
 
 
+@pytest.mark.slow
 def test_a_robot_that_falls_on_purpose_or_learns_nothing_is_named_and_its_remedy_works(tmp_path):
     folder, _ = sweep(
         tmp_path,
@@ -115,6 +117,7 @@ def test_a_run_that_works_has_no_symptom_and_one_that_fails_has_its_own_with_a_n
     assert [x["symptom"] for x in recorded] == [*untrained, *diverged] and recorded[0]["where"] == "the robot"
 
 
+@pytest.mark.slow
 def test_a_reward_as_written_that_stands_still_or_falls_is_told_to_name_its_task(tmp_path):
     text = RUNNER + 'task = ["*"]\nlearning_rate = 0.02\ngamma = 0.9\n[grid]\nenv_options.can_fall = [false, true]'
     standing, falling = diagnoses(sweep(tmp_path, text)[0])
@@ -128,6 +131,7 @@ def test_a_finished_run_records_an_empty_diagnosis(tmp_path):
     assert summary(folder)["diagnosis"] == [] and "no known symptom" in result.out
 
 
+@pytest.mark.slow
 def test_a_cost_that_is_wholly_avoided_is_no_missed_goal_and_a_goal_that_never_pays_is(tmp_path):
     text = RUNNER.replace(":Runner", ":careful") + 'task = ["gain", "bump", "goal"]\nlearning_rate = 0.05\ngamma = 0'
     folder, _ = sweep(tmp_path, text)

@@ -62,6 +62,7 @@ def test_any_metrics_of_any_grid_make_a_labelled_front(swept):
         tradeoffs.measure(methods, ["speed", "powr"], [])
 
 
+@pytest.mark.slow
 def test_a_pdf_report_with_greedy_results_and_a_baseline(finished, tmp_path):
     (tmp_path / "theirs.csv").write_text("return,speed,energy\n1,0.5,-1\n2,0.6,-1\n6,0.7,-1\n")
     more = ["--baseline", tmp_path / "theirs.csv", "--greedy", "--objectives", "energy", "speed", "--figures", "svg"]

@@ -98,6 +98,7 @@ def test_a_comma_that_may_be_a_thousands_comma_says_how_it_was_read():
     assert coerce(tuple[float, ...], "0.5,0.25", "range") == (0.5, 0.25)
 
 
+@pytest.mark.slow
 def test_a_tilde_is_the_home_folder_in_every_path(finished, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)

@@ -33,6 +33,7 @@ def cue(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_gru_solves_a_task_that_needs_memory_and_exports_it(cue):
     assert mean_return(cue) > 0.8  # With no memory, 0 is the best.
     assert "next_memory" in cli("export", cue).out
@@ -48,6 +49,7 @@ def test_a_gru_solves_a_task_that_needs_memory_and_exports_it(cue):
         policy(observation)
 
 
+@pytest.mark.slow
 def test_the_memory_survives_a_resume(cue, tmp_path):
     folder = shutil.copytree(cue, tmp_path / "run")
     shutil.rmtree(folder / "checkpoints" / "wave-0" / "update-64")

@@ -91,6 +91,7 @@ def test_the_difficulty_rises_until_episodes_fail():
     assert np.all(np.diff(metrics["metrics/progress"][3:]) > 0) and metrics["metrics/progress"][-1] > 0.85
 
 
+@pytest.mark.slow
 def test_a_curriculum_and_schedules_resume_exactly_and_evaluation_is_at_full_difficulty(tmp_path):
     flags = [f"--{name}={value}" for name, value in TINY.items()]
     more = ["--env-options", "curriculum=true", "--schedules", "gamma=0.5,0.9", "--checkpoint-seconds=0"]

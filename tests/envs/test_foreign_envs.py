@@ -145,7 +145,8 @@ def test_episodes_that_go_nan_show_in_the_table_the_diagnosis_and_the_report(tmp
     assert f"{lost} of 64 episodes went NaN" in (tmp_path / "report.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize("flag", ["jax_enable_x64", pytest.param("jax_debug_nans", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("flag", ["jax_enable_x64", "jax_debug_nans"])
+@pytest.mark.slow
 def test_jaxs_switches_may_be_on(flag, tmp_path):
     env = ["--env", f"{FILE}:switched_on", "--env-options", f"flag={flag}", "max_steps=10"]
     assert outcome(spawn("train", "gdpo", *env, *TINY, "--out", tmp_path)).code == 0

@@ -82,6 +82,7 @@ def test_a_share_is_of_interquartile_means_above_chance_and_counts_a_diverged_ru
     assert set(tables.resampled(np.array([1.0, 3.0]), np.random.default_rng(0))) == {1.0, 2.0, 3.0}
 
 
+@pytest.mark.slow
 def test_a_changed_number_or_preset_makes_a_result_stale_and_a_refactoring_does_not(script, tmp_path, monkeypatch):
     source, file = (ROOT / "purejaxgdpo" / "algorithms" / "a2c.py").read_text("utf-8"), tmp_path / "tiny.toml"
     file.write_text('algorithm = "fork.py"\nenv = "task/point-robot"\n', "utf-8")
@@ -99,6 +100,7 @@ def test_a_changed_number_or_preset_makes_a_result_stale_and_a_refactoring_does_
     assert not origin(source).matches(recorded)
 
 
+@pytest.mark.slow
 def test_rebuilding_records_each_run_once_and_a_current_result_needs_no_run_folder(script, tmp_path, monkeypatch):
     (tmp_path / "tiny.toml").write_text(small_toml(), "utf-8")
     rebuild = script("rebuild")

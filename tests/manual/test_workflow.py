@@ -39,6 +39,7 @@ def test_the_tutorial_ends_with_a_robot_that_works_in_plain_mujoco(tmp_path, mon
     }
 
 
+@pytest.mark.slow
 def test_the_workflow_page_runs_as_printed(tmp_path, monkeypatch, optimised):
     page, _ = follow("workflow.md", tmp_path, monkeypatch)
     folder = tmp_path / "runs" / "cart"

@@ -56,6 +56,7 @@ def test_a_run_records_its_size_and_resumes_with_it_on_a_cpu(tmp_path):
     assert "from update 2" in cli("resume", tmp_path).err and saved_arrays(tmp_path)["envs/limit"].shape == (1, 2048)
 
 
+@pytest.mark.slow
 def test_a_budget_of_a_few_updates_gets_a_warning(tmp_path):
     assert "leaves only 11 updates" in cli(*SMALL, "--out", tmp_path / "few").err
     assert "leaves only" not in cli(*SMALL, "--total-steps", "2560", "--out", tmp_path / "more").err

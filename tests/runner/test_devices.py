@@ -35,6 +35,7 @@ def on_two_hosts(*words, homes=None):
     return [spawn(*words, *joining, i, env=own[i], cwd=homes[i]) for i in (0, 1)]
 
 
+@pytest.mark.slow
 def test_a_state_with_empty_arrays_is_split_saved_and_loaded(tmp_path):
     assert cli(*SPLIT, "--env", f"{PROBES}:flaky", "--out", tmp_path).code == 0
     assert json.loads(cli("evaluate", tmp_path, "--json").out)["runs"] == summary(tmp_path)["runs"]

@@ -63,6 +63,7 @@ def test_a_file_that_breaks_the_contract_is_told_how(tmp_path, old, new, message
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_new_field_is_a_flag(tmp_path):
     source = inspect.getsource(gdpo).replace("class Config:\n", "class Config:\n    passes: int = 1  # My help.\n")
     (tmp_path / "fork.py").write_text(source, "utf-8")
@@ -104,6 +105,7 @@ def test_a_statistic_of_one_device_and_a_second_rollout_are_noticed(tmp_path):
         audit.check_steps(*audited(tmp_path, twice))
 
 
+@pytest.mark.slow
 def test_a_fork_that_would_drift_apart_stays_on_one_device_and_says_so(tmp_path):
     (tmp_path / "fork.py").write_text(without_devices_mean(inspect.getsource(ppo)), "utf-8")
     wide = [

@@ -73,6 +73,7 @@ def test_past_the_planned_steps_a_schedule_holds_its_last_value():
     np.testing.assert_allclose(metrics["learning_rate"], [0, 0.1, 0.2, 0.3, 0.3, 0.3], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_extended_run_goes_on_from_its_own_state_and_loses_nothing(finished, tmp_path):
     short = shutil.copytree(finished, tmp_path / "short")
     before = summary(short)["runs"]

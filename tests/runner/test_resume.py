@@ -20,6 +20,7 @@ def unfinished(finished, tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_kill_9_before_the_first_save_during_a_save_and_between_saves(finished, tmp_path):
     folder = tmp_path / "run"
     wave = folder / "checkpoints" / "wave-0"
@@ -39,7 +40,8 @@ def test_kill_9_before_the_first_save_during_a_save_and_between_saves(finished, 
     assert_same_run(folder, finished)
 
 
-@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_saves_and_a_second_writer_is_refused(finished, tmp_path, number):
     folder = tmp_path / "run"
     process = spawn(*EVERY_UPDATE, "--out", folder)

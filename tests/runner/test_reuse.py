@@ -69,6 +69,7 @@ def test_a_folder_with_no_checkpoint_says_what_to_do(finished, tmp_path):
     assert result.code == 2 and "no checkpoint" in result.err and "resume" in result.err
 
 
+@pytest.mark.slow
 def test_a_format_1_folder_evaluates_and_resumes(tmp_path):
     folder = shutil.copytree(FORMAT_1, tmp_path / "run")
     stored = pd.read_csv(folder / "metrics.csv")

@@ -74,6 +74,7 @@ def test_a_float_grid_is_traced_once_and_a_diverged_run_harms_no_other(finished,
     assert runs[6]["return"] != runs[9]["return"]
 
 
+@pytest.mark.slow
 def test_too_little_memory_means_waves_down_to_one_run(finished, tmp_path):
     folder, result = sweep(tmp_path, small_toml(top="max_memory_gb = 1e-6"))
     assert "3 waves" in result.err and summary(folder)["compilations"] == 1
@@ -109,6 +110,7 @@ def test_running_out_of_memory_halves_the_wave_and_a_resumed_one_stays_so(finish
     assert_same_run(stopped, folder)
 
 
+@pytest.mark.slow
 def test_a_static_grid_makes_a_program_each_and_names_stay_text(tmp_path):
     name = '=1+1,"<b>$\\\\é$/../x'
     grid = f"groups = [{{ all = ['*'] }}, {{ '{name}' = ['*'] }}]"
@@ -138,6 +140,7 @@ def test_steps_are_counted_past_two_to_the_31(finished, tmp_path):
     checkpoints.save(Folder(folder), wave, state, ())
     for path in (folder / "experiment.toml", folder / "run.json"):
         path.write_text(path.read_text().replace("total_steps = 1536", f"total_steps = {2**31 + 256}"))
+        path.write_text(path.read_text().replace('"updates": 12', f'"updates": {2**24 + 2}'))
     assert cli("resume", folder).code == 0
     assert pd.read_csv(folder / "metrics.csv").query("run == 0")["env_steps"].tolist()[-4:] == [
         2**31 + steps for steps in (-128, 0, 128, 256)

@@ -126,6 +126,7 @@ def test_a_login_with_no_network_goes_offline(tmp_path, monkeypatch):
     assert result.code == 0 and "can't be reached" in result.err and steps_of_each(tmp_path) == WHOLE
 
 
+@pytest.mark.slow
 def test_resume_sends_what_a_failed_client_missed_and_only_once(tmp_path, monkeypatch):
     with monkeypatch.context() as broken:
         broken.setattr(wandb, "init", None)
