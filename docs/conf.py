@@ -56,7 +56,8 @@ def prepare(app: Sphinx, page: str, source: list[str]) -> None:
 
     if page == "contributing":
         app.env.note_dependency(DOCS.parent / "CONTRIBUTING.md")
-        source[0] = (DOCS.parent / "CONTRIBUTING.md").read_text("utf-8").replace("](docs/", "](")
+        guide = (DOCS.parent / "CONTRIBUTING.md").read_text("utf-8")
+        source[0] = re.sub(r"\]\((?!#|https?:)", "](../", guide).replace("](../docs/", "](")
     if page == "index":
         source[0] += "\n" + menus(source[0])
     source[0] = LINK.sub(outside, source[0])

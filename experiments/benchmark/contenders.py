@@ -15,7 +15,11 @@ from typing import NamedTuple
 import work
 
 HERE = Path(__file__).resolve().parent
-_PEERS = {"rejax": ["rejax==0.1.3", "gymnax==0.0.9"], "brax": ["brax==0.14.2", "mujoco<4", "mujoco-mjx<4"]}
+_PEERS = {
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
+    "brax": ["brax==0.14.2", "mujoco<4", "mujoco-mjx<4"],
+    "mjbatch": ["mjbatch==0.1.4"],
+}
 _PLUGINS = {"jax-cuda12-plugin": "[cuda12]", "jax-cuda13-plugin": "[cuda13]", "libtpu": "[tpu]"}
 
 

@@ -1,6 +1,9 @@
 """Bare physics, with no network, no reset and no learning: a kernel's, XLA's, or that of MuJoCo's C engine."""
 
+import json
 import sys
+import tempfile
+from xml.etree import ElementTree
 
 import jax
 import jax.numpy as jnp
@@ -45,11 +48,25 @@ def in_c(source: object, actions: np.ndarray) -> float:
     return work.seconds(lambda: rollout.rollout(model, data, start, controls))
 
 
+def described(source: object) -> str:
+    """For a peer with another MuJoCo: the model as it was loaded, without the meshes that are only for show."""
+    import mujoco
+
+    with tempfile.NamedTemporaryFile(suffix=".xml") as file:
+        mujoco.mj_saveLastXML(file.name, source.mj_model)
+        root = ElementTree.parse(file.name).getroot()
+    for parent in root.iter():
+        parent[:] = [child for child in parent if child.tag != "mesh" and "mesh" not in child.attrib]
+    steps = {"substeps": source.n_substeps, "action_scale": source._config.action_scale}
+    return json.dumps({"xml": ElementTree.tostring(root, encoding="unicode"), **steps})
+
+
 job, (engine, *options) = work.received(), sys.argv[2:]
 env = envs.make(job.env, **dict(option.split("=") for option in options))
 actions = np.random.default_rng(0).uniform(-1, 1, (job.rollout_steps, job.num_envs, env.action_space.size))
-if engine == "c":
-    seconds = in_c(wrappers.innermost(env).source, actions)
+if engine == "describe":
+    print(described(wrappers.innermost(env).source))
+elif engine == "c":
+    work.report(steps_per_second=actions[..., 0].size / in_c(wrappers.innermost(env).source, actions))
 else:
-    seconds = in_jax(env, actions.astype(np.float32), engine == "kernel")
-work.report(steps_per_second=job.rollout_steps * job.num_envs / seconds)
+    work.report(steps_per_second=actions[..., 0].size / in_jax(env, actions.astype(np.float32), engine == "kernel"))

@@ -11,7 +11,7 @@ import tyro
 from contenders import HERE, Contender, measure, python_for
 from work import Work
 
-CARTPOLE = "gymnax/CartPole-v1"
+CARTPOLE, GO1 = "gymnax/CartPole-v1", "playground/Go1JoystickFlatTerrain"
 
 
 def against_rejax(job: Work, on_cpu: bool) -> list[Contender]:
@@ -40,6 +40,13 @@ def physics(env: str, *options: str, engines: tuple[str, ...] = ("xla", "kernel"
     ]
 
 
+def against_mjbatch(job: Work) -> list[Contender]:
+    return [
+        Contender("mjbatch", job, "peer_mjbatch", [sys.executable]),
+        Contender("kernel", job, "physics", ["kernel"]),
+    ]
+
+
 def groups(job: Work) -> list[Contender]:
     eight = [f"pair{index}=term[{index:x}{index + 8:x}]" for index in range(8)]
     return [
@@ -64,7 +71,10 @@ SIZES = {
         "hopper physics": physics("brax/hopper"),
         "humanoid physics": physics("brax/humanoid"),
         "generalized hopper physics": physics("brax/hopper", "backend=generalized"),
-        "go1 physics": physics("playground/Go1JoystickFlatTerrain", engines=("xla", "kernel", "c")),
+        "go1 physics": physics(GO1, engines=("xla", "kernel", "c")),
+        "go1 on all cores": against_mjbatch(Work(GO1, 1, 1024, 32, 1, 1)),
+        "panda physics": physics("playground/PandaPickCube"),
+        "g1 physics": physics("playground/G1JoystickFlatTerrain"),
         "groups": groups(Work(f"{HERE / 'many_terms.py'}:ManyTerms", 2, 128, 32, 8, 244)),
         "scaling": scaling(Work(CARTPOLE, 2, 128, 32, 8, 40)),
     },

@@ -44,11 +44,11 @@ def _in_any_run_batched(axis_size: int, in_batched: Any, flags: Array) -> tuple[
     return in_any_run(flags), False
 
 
-def compile_in_background(lowered: Any, options: Mapping[str, Any]) -> Future:
+def in_background(function: Callable[..., Any], *arguments: Any) -> Future:
     pool = ThreadPoolExecutor(1)
-    compiled = pool.submit(lowered.compile, options)
+    result = pool.submit(function, *arguments)
     pool.shutdown(wait=False)
-    return compiled
+    return result
 
 
 def nans_allowed(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

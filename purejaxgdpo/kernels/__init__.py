@@ -3,12 +3,20 @@
 interpreter.py and rules/   jaxpr → graph.py's scalars
 renderer.py and handler.py  scalars → LLVM IR
 machine.py                  LLVM IR → a target of `jax.ffi`
-build.py and check.py       all of that, compared with JAX, and cached
+build.py                    all of that, in stages.py's two parts, checked by check.py and kept by cache.py
 program.py and primitive.py the traced function, and the JAX primitive that calls its kernel
 """
 
 from purejaxgdpo.kernels.graph import Unsupported
 from purejaxgdpo.kernels.program import Program, plain_arrays, programs_in, shapes_of
-from purejaxgdpo.kernels.scan import scan_without_unread
+from purejaxgdpo.kernels.pruning import scan_without_unread, without_unread
 
-__all__ = ["Program", "Unsupported", "plain_arrays", "programs_in", "scan_without_unread", "shapes_of"]
+__all__ = [
+    "Program",
+    "Unsupported",
+    "plain_arrays",
+    "programs_in",
+    "scan_without_unread",
+    "shapes_of",
+    "without_unread",
+]

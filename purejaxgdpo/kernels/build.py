@@ -1,41 +1,116 @@
-"""Getting a jaxpr's kernel: from this process, from the compilation cache, or by compiling and checking it."""
+"""Getting a function's kernel: from this process, from the compilation cache, or by compiling and checking it."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
-import json
 import logging
-import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend import core
 
 from purejaxgdpo.core import jax_helpers
-from purejaxgdpo.kernels import check, machine
+from purejaxgdpo.kernels import cache, check, machine, stages
 from purejaxgdpo.kernels.fingerprint import digest, fingerprint
 from purejaxgdpo.kernels.graph import Unsupported
 from purejaxgdpo.kernels.kernel import PHYSICS_SIZE, Kernel, equation_count, translate
+from purejaxgdpo.kernels.stages import Chain, Stage
 
 # Given the kernel, as yet unchecked, as a function of rows: the inputs on which to check it.
 Examples = Callable[[Callable[..., check.Arrays]], check.Arrays]
 
-_outcomes: dict[str, Kernel | str] = {}  # By name: a kernel, or why there is none.
+
+class _Draft(NamedTuple):
+    """A kernel that is still to be checked."""
+
+    kernel: Kernel
+    code: Future
+    reference: Future
+
+
+_outcomes: dict[str, Kernel | _Draft | str] = {}  # By a stage's name. A string says why there is none.
 _targets: collections.Counter[str] = collections.Counter()  # How many kernels of each signature this process has.
 _FLAGS_READ = ("jax_threefry_partitionable", "jax_enable_x64")  # By the rules that are written in JAX.
+_MOST_STACK = 5 * 2**20  # Bytes. Hasty code may give each value a place of its own, on a stack of 8 MB.
 
 
-def name_of(jaxpr: core.ClosedJaxpr) -> str:
-    """It changes with all that could change a result."""
+class Build:
+    """Starts at once on each stage that no cache has. LLVM and XLA then compile in the background."""
+
+    def __init__(self, jaxpr: core.ClosedJaxpr, output_names: Sequence[str], label: str, runs_rarely: bool) -> None:
+        self.jaxpr, self.stages = jaxpr, stages.split(jaxpr, output_names)
+        self.names = []
+        for stage in self.stages:
+            is_large = equation_count(stage.jaxpr.jaxpr) >= PHYSICS_SIZE
+            is_hasty = runs_rarely and is_large and not any(map(stages.holds_substeps, stage.jaxpr.eqns))
+            self.names.append(name := digest(fingerprint(stage.jaxpr), choices(), str(is_hasty)))
+            if name not in _outcomes:
+                _outcomes[name] = _explained(functools.partial(_start, name, stage.jaxpr, is_hasty, label * is_large))
+
+    def kernel(self, examples: Examples) -> Kernel | Chain:
+        drafts = [name for name in self.names if isinstance(_outcomes[name], _Draft)]
+        if drafts and not self._cause() and (cause := _explained(lambda: self._check(examples))):
+            _outcomes.update(dict.fromkeys(drafts, cause))
+        if cause := self._cause():
+            raise Unsupported(cause)
+        first, *rest = self._kernels()
+        return Chain(first, self.stages[0], rest[0], len(self.jaxpr.in_avals)) if rest else first
+
+    def _cause(self) -> str | None:
+        return next((outcome for name in self.names if isinstance(outcome := _outcomes[name], str)), None)
+
+    def _kernels(self) -> list[Any]:
+        return [getattr(_outcomes[name], "kernel", _outcomes[name]) for name in self.names]
+
+    @jax_helpers.nans_allowed
+    def _check(self, examples: Examples) -> None:
+        drafts = {name: draft for name in self.names if isinstance(draft := _outcomes[name], _Draft)}
+        for draft in drafts.values():
+            draft.code.result()
+        calls = list(map(_on_rows, self._kernels(), self.stages))
+
+        def all_values(inputs: Sequence[Any]) -> list[np.ndarray]:
+            if [np.shape(x)[1:] for x in inputs] != [aval.shape for aval in self.jaxpr.in_avals]:
+                raise Unsupported("its arguments have other shapes than those on which it can be checked")
+            values = [np.asarray(x, aval.dtype) for x, aval in zip(inputs, self.jaxpr.in_avals, strict=True)]
+            for call, stage in zip(calls, self.stages, strict=True):
+                values += map(np.asarray, call(*(values[number] for number in stage.takes)))
+            return values
+
+        values = all_values(examples(lambda *inputs: all_values(inputs)[-len(self.jaxpr.out_avals) :]))
+        end = len(self.jaxpr.in_avals)
+        for name, stage in zip(self.names, self.stages, strict=True):
+            start, end = end, end + len(stage.output_names)
+            if name in drafts:
+                (kernel, code, reference), inputs = drafts[name], [values[number] for number in stage.takes]
+                problem = check.disagreement(reference.result(), inputs, values[start:end], stage.output_names)
+                cache.store(name + machine.identity(), problem or dataclasses.asdict(kernel), code.result())
+                _outcomes[name] = problem or kernel
+
+
+def _explained(action: Callable[[], Any]) -> Any:
+    """Its result, or why it failed. Whatever the cause, JAX's physics still works."""
     try:
-        width = str(machine.lanes())
-    except Unsupported as cause:  # `build` meets it again, and says so.
-        width = str(cause)
-    return digest(fingerprint(jaxpr), _compiler(), width, *(str(jax.config.values[flag]) for flag in _FLAGS_READ))[:32]
+        return action()
+    except Unsupported as cause:
+        return str(cause)
+    except Exception as error:
+        return f"compiling it failed with {type(error).__name__}: {str(error).partition(chr(10))[0]}"
+
+
+def choices() -> str:
+    """All that could change a result, beside the function itself."""
+    return str([_compiler(), _explained(machine.lanes), *(jax.config.values[flag] for flag in _FLAGS_READ)])
+
+
+@functools.cache
+def _compiler() -> str:
+    sources = sorted(path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".ll"))
+    return digest(jax.__version__, *(path.read_bytes() for path in sources))
 
 
 def _new_target(jaxpr: core.ClosedJaxpr) -> str:
@@ -48,82 +123,27 @@ def _new_target(jaxpr: core.ClosedJaxpr) -> str:
     return f"purejaxgdpo_kernel_{signature}_{_targets[signature]}"
 
 
-def build(name: str, jaxpr: core.ClosedJaxpr, examples: Examples, output_names: Sequence[str], label: str) -> Kernel:
-    if name not in _outcomes:
-        try:
-            target = _new_target(jaxpr)
-            if not (outcome := _load(name, target)):
-                if equation_count(jaxpr.jaxpr) >= PHYSICS_SIZE:
-                    logging.getLogger(__name__).info("Building and checking the kernel of %s...", label)
-                outcome = _compile(name, target, jaxpr, examples, output_names)
-            _outcomes[name] = outcome
-        except Unsupported as cause:
-            _outcomes[name] = str(cause)
-        except Exception as error:  # Whatever it is, JAX's physics still works.
-            _outcomes[name] = f"compiling it failed with {type(error).__name__}: {str(error).partition(chr(10))[0]}"
-    if isinstance(outcome := _outcomes[name], str):
-        raise Unsupported(outcome)
-    return outcome
-
-
-@jax_helpers.nans_allowed
-def _compile(
-    name: str, target: str, jaxpr: core.ClosedJaxpr, examples: Examples, output_names: Sequence[str]
-) -> Kernel | str:
+def _start(name: str, jaxpr: core.ClosedJaxpr, is_hasty: bool, announced: str) -> Kernel | _Draft | str:
+    target = _new_target(jaxpr)
+    if found := cache.load(name + machine.identity()):
+        verdict, code = found
+        if isinstance(verdict, str):
+            return verdict
+        machine.register(target, code)
+        return Kernel(**verdict | {"name": target})
+    if announced:
+        logging.getLogger(__name__).info("Building and checking the kernel of %s...", announced)
     reference = check.compile_reference(jaxpr)
     kernel, text = translate(target, jaxpr, machine.lanes())
-    code = machine.compile_text(text)
-    machine.register(target, code)
 
-    @jax.jit
-    def on_rows(*inputs: Any) -> list[jax.Array]:
-        return kernel(len(inputs[0]), dict(enumerate(inputs)), dict(enumerate(jaxpr.out_avals)), threads=1)
+    def registered() -> bytes:
+        code = machine.compile_text(text, is_hasty and 4 * kernel.lanes * kernel.operations <= _MOST_STACK)
+        machine.register(target, code)
+        return code
 
-    def trial(*inputs: Any) -> list[np.ndarray]:
-        if [np.shape(x)[1:] for x in inputs] != [aval.shape for aval in jaxpr.in_avals]:
-            raise Unsupported("its arguments have other shapes than those on which it can be checked")
-        return list(map(np.asarray, on_rows(*typed(inputs))))
-
-    def typed(inputs: Sequence[Any]) -> list[np.ndarray]:
-        return [np.asarray(x, aval.dtype) for x, aval in zip(inputs, jaxpr.in_avals, strict=True)]
-
-    outputs = trial(*(inputs := examples(trial)))
-    problem = check.disagreement(reference.result(), typed(inputs), outputs, output_names)
-    _store(name, problem or dataclasses.asdict(kernel), b"" if problem else code)
-    return problem or kernel
+    return _Draft(kernel, jax_helpers.in_background(registered), reference)
 
 
-@functools.cache
-def _compiler() -> str:
-    sources = sorted(path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".ll"))
-    return digest(jax.__version__, *(path.read_bytes() for path in sources))
-
-
-def _cache_file(name: str) -> Path | None:
-    folder = jax.config.values["jax_compilation_cache_dir"]
-    if not folder or "://" in folder or not jax.config.values["jax_enable_compilation_cache"]:
-        return None
-    return Path(folder, "kernels", digest(name, machine.identity()))
-
-
-def _store(name: str, verdict: Any, code: bytes) -> None:
-    """A kernel that has passed its check, or why it did not, since a check can take minutes."""
-    if file := _cache_file(name):
-        content, partial = json.dumps(verdict).encode() + b"\n" + code, file.with_name(uuid.uuid4().hex)
-        with contextlib.suppress(OSError):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(digest(content).encode() + b"\n" + content)
-            partial.replace(file)
-
-
-def _load(name: str, target: str) -> Kernel | str | None:
-    if not (file := _cache_file(name)) or not file.is_file():
-        return None
-    checksum, _, content = file.read_bytes().partition(b"\n")
-    if checksum != digest(content).encode():
-        return None
-    verdict, _, code = content.partition(b"\n")
-    if not code:
-        return json.loads(verdict)
-    machine.register(target, code)
-    return Kernel(**json.loads(verdict) | {"name": target})
+def _on_rows(kernel: Kernel, stage: Stage) -> Callable[..., list[jax.Array]]:
+    wanted = dict(enumerate(stage.jaxpr.out_avals))
+    return jax.jit(lambda *inputs: kernel(len(inputs[0]), dict(enumerate(inputs)), wanted, threads=1))

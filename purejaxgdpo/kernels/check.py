@@ -4,6 +4,7 @@ Rounding differs, and a contact can amplify that greatly. So an output may diffe
 when its inputs are nudged, and a few states, in which a contact switches, may differ by any amount.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -13,7 +14,6 @@ import numpy as np
 from jax.extend import core
 
 from purejaxgdpo.core import jax_helpers
-from purejaxgdpo.core.jax_helpers import compile_in_background
 
 Arrays = Sequence[np.ndarray]  # Each with a row for each example.
 
@@ -21,6 +21,8 @@ _TOLERANCE = 2e-3  # Of an output's size.
 _QUIETEST = 1e-3
 _NUDGE, _NUDGES, _AMPLIFIED = 1e-6, 2, 20
 _ALLOWED_SHARE = 0.05
+_UNORDERED, _CONTACT_PLACE = re.compile(r"_impl\.(contact\.|efc_)"), re.compile(r"(.*_impl\.contact\.)(pos|frame)")
+_NO_CONTACT = 1.0  # The distance by which MJX marks an empty place.
 _QUICKEST: Any = {
     "xla_backend_optimization_level": 0,
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
@@ -31,21 +33,21 @@ _QUICKEST: Any = {
 def compile_reference(jaxpr: core.ClosedJaxpr) -> Future:
     """JAX's own function of one example. Compiled in the background, as quickly as can be, since it hardly runs."""
     shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in jaxpr.in_avals]
-    return compile_in_background(jax.jit(core.jaxpr_as_fun(jaxpr)).lower(*shapes), _QUICKEST)
+    return jax_helpers.in_background(jax.jit(core.jaxpr_as_fun(jaxpr)).lower(*shapes).compile, _QUICKEST)
 
 
 def disagreement(reference: Callable[..., Any], inputs: Arrays, outputs: Arrays, names: Sequence[str]) -> str | None:
     """How the kernel's `outputs` differ from the reference's, if they do."""
-    expected, random = _each_row(reference, inputs), np.random.default_rng(0)
+    expected, random = _comparable(_each_row(reference, inputs), names), np.random.default_rng(0)
     sound = np.all([~np.isnan(x).any(axis=1) for x in expected], axis=0)
     counted = sound if sound.any() else ~sound  # NaN in every example is by design. In only some, it is a blow-up.
-    errors = np.array([_error(_rows(ours), theirs) for ours, theirs in zip(outputs, expected, strict=True)]) * counted
+    errors = np.array(list(map(_error, _comparable(outputs, names), expected))) * counted
     # A reset has only a key, which can't be nudged, and may let a robot settle for hundreds of steps.
     can_nudge = len(inputs) > 1
     allowed = np.full(errors.shape, _TOLERANCE if can_nudge else _AMPLIFIED * _TOLERANCE)
     for _ in range(_NUDGES if can_nudge and _share_beyond(errors, allowed) > _ALLOWED_SHARE else 0):
         nudged = [(x * random.normal(1, _NUDGE, x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x for x in inputs]
-        allowed += _AMPLIFIED * np.array(list(map(_error, _each_row(reference, nudged), expected)))
+        allowed += _AMPLIFIED * np.array(list(map(_error, _comparable(_each_row(reference, nudged), names), expected)))
     if (share := _share_beyond(errors, allowed)) <= _ALLOWED_SHARE:
         return None
     worst = (errors > allowed).sum(axis=1).argmax()
@@ -53,12 +55,24 @@ def disagreement(reference: Callable[..., Any], inputs: Arrays, outputs: Arrays,
     return f"it differs from JAX in {share:.0%} of {len(counted)} trials, {where}"
 
 
-def _rows(array: Any) -> np.ndarray:
-    return np.asarray(array, float).reshape(len(array), np.size(array) // len(array))
+def _comparable(outputs: Arrays, names: Sequence[str]) -> list[np.ndarray]:
+    """Flat rows, without what a tie decides in MJX's lists of contacts and of their constraints.
+
+    A box that lies flat has four corners that are equally deep, so rounding orders them. And a place in the list that
+    holds no contact has a position all the same.
+    """
+    arrays, rows = [np.asarray(x, float) for x in outputs], []
+    for name, x in zip(names, arrays, strict=True):
+        if (found := _CONTACT_PLACE.fullmatch(name)) and f"{found[1]}dist" in names:
+            is_empty = arrays[names.index(f"{found[1]}dist")] >= _NO_CONTACT
+            x = np.where(is_empty.reshape(*is_empty.shape, *[1] * (x.ndim - 2)), 0.0, x)
+        x = np.sort(x, axis=1) if _UNORDERED.search(name) and x.ndim > 1 else x
+        rows.append(x.reshape(len(x), x.size // len(x)))
+    return rows
 
 
 def _each_row(reference: Callable[..., Any], inputs: Arrays) -> list[np.ndarray]:
-    return [_rows(np.array(rows)) for rows in zip(*(reference(*row) for row in zip(*inputs, strict=True)), strict=True)]
+    return list(map(np.array, zip(*(reference(*row) for row in zip(*inputs, strict=True)), strict=True)))
 
 
 def _error(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

@@ -29,8 +29,14 @@ def lanes() -> int:
         if forced not in ("4", "8", "16"):
             raise Unsupported(f"PUREJAXGDPO_LANES is {forced!r}, and must be 4, 8 or 16")
         return int(forced)
-    features = _llvm().get_host_cpu_features()
+    features = _features()
     return 16 if features.get("avx512f") else 8 if features.get("avx2") else 4
+
+
+@functools.cache
+def _features() -> Any:
+    """Asked once, since llvmlite answers nothing while it compiles."""
+    return _llvm().get_host_cpu_features()
 
 
 def cores() -> int:
@@ -42,25 +48,30 @@ def cores() -> int:
 def identity() -> str:
     """All that machine code depends on, beside its IR."""
     llvm = _llvm()
-    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {llvm.get_host_cpu_features().flatten()}"
+    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {_features().flatten()}"
 
 
-def target(cpu: str | None = None, features: str | None = None) -> Any:
+def target(cpu: str | None = None, features: str | None = None, level: int = 1) -> Any:
     if sys.platform == "win32":
         raise Unsupported("it is not made for Windows")
     llvm = _llvm()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features().flatten() if features is None else features
+    features = _features().flatten() if features is None else features
     architecture = llvm.Target.from_triple(llvm.get_process_triple())
-    return architecture.create_target_machine(cpu or llvm.get_host_cpu_name(), features, 1, "pic", "small", jit=True)
+    return architecture.create_target_machine(
+        cpu or llvm.get_host_cpu_name(), features, level, "pic", "small", jit=True
+    )
 
 
-def compile_text(text: str) -> bytes:
-    """An object file. The graph has done the optimising, so LLVM only selects instructions and allots registers."""
+def compile_text(text: str, hasty: bool = False) -> bytes:
+    """An object file. The graph has done the optimising, so LLVM only selects instructions and allots registers.
+
+    `hasty` code takes a quarter of the time to compile, and twice the time to run.
+    """
     with _llvm().create_context() as context, _llvm().parse_assembly(text, context) as module:
         module.verify()
-        return target().emit_object(module)
+        return target(level=0 if hasty else 1).emit_object(module)
 
 
 @functools.cache

@@ -13,9 +13,11 @@ from jax.extend import core
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import is_key
 from purejaxgdpo.kernels import build
+from purejaxgdpo.kernels.fingerprint import digest, fingerprint
 from purejaxgdpo.kernels.graph import Unsupported
 from purejaxgdpo.kernels.kernel import Kernel
 from purejaxgdpo.kernels.primitive import kernel_call
+from purejaxgdpo.kernels.stages import Chain
 
 
 def plain_arrays(tree: Any) -> list[Array]:
@@ -45,10 +47,17 @@ class Program:
     """`function`, traced for arguments of these `shapes`. Its kernel is built when it is first needed."""
 
     def __init__(
-        self, function: Callable[..., Any], shapes: Any, label: str, examples: build.Examples, notices: set[str]
+        self,
+        function: Callable[..., Any],
+        shapes: Any,
+        label: str,
+        examples: build.Examples,
+        notices: set[str],
+        runs_rarely: bool = False,
     ) -> None:
         """`notices` holds those that have been given, so that each is given once."""
-        self.label, self.examples, self.notices = label, examples, notices
+        self.label, self.examples, self.notices, self.runs_rarely = label, examples, notices, runs_rarely
+        self._builds: dict[str, build.Build] = {}
 
         def flat(*arrays: Array) -> list[Array]:
             self.result_shapes = shapes_of(result := function(*_rebuilt(shapes, arrays)))
@@ -74,16 +83,20 @@ class Program:
 
     @functools.cached_property
     def name(self) -> str:
-        return build.name_of(self.jaxpr)
+        return digest(fingerprint(self.jaxpr), build.choices())
 
-    def kernel(self, required: bool = False) -> Kernel | None:
-        paths = [
-            jax.tree_util.keystr(path, simple=True, separator=".")
-            for path, _ in jax.tree.leaves_with_path(self.result_shapes)
-        ]
+    def start_building(self) -> build.Build:
+        if (choices := build.choices()) not in self._builds:
+            paths = [path for path, _ in jax.tree.leaves_with_path(self.result_shapes)]
+            names = [jax.tree_util.keystr(path, simple=True, separator=".") for path in paths]
+            with jax.core.eval_context():
+                self._builds[choices] = build.Build(self.jaxpr, names, self.label, self.runs_rarely)
+        return self._builds[choices]
+
+    def kernel(self, required: bool = False) -> Kernel | Chain | None:
         try:
             with jax.core.eval_context():
-                return build.build(self.name, self.jaxpr, self.examples, paths, self.label)
+                return self.start_building().kernel(self.examples)
         except Unsupported as cause:
             self._fall_back(str(cause), required)
             return None

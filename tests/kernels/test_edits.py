@@ -13,7 +13,7 @@ from mujoco import MjModel, mjx
 from purejaxgdpo import envs
 from purejaxgdpo.envs import wrappers
 from purejaxgdpo.envs.backends import kernel_use
-from purejaxgdpo.kernels import build, check
+from purejaxgdpo.kernels import build, cache, check, fingerprint
 
 FILES = {
     "pay.py": "BONUS = 20.0\n",
@@ -96,7 +96,7 @@ def test_a_kernel_follows_the_flag_that_changes_jaxs_random_bits():
 
 def test_a_kernel_that_failed_its_check_is_not_built_again(monkeypatch, tmp_path):
     checks = []
-    monkeypatch.setattr(build, "_cache_file", lambda name: tmp_path / name)
+    monkeypatch.setattr(cache, "_file", lambda key: tmp_path / fingerprint.digest(key))
     monkeypatch.setattr(check, "disagreement", lambda *_: checks.append(1) or "it differs")
     for _ in range(2):
         monkeypatch.setattr(build, "_outcomes", {})
@@ -127,3 +127,54 @@ class Pulley(envs.Env):
 @pytest.mark.slow
 def test_a_tendon_that_wraps_around_a_geom_gets_a_kernel():
     assert kernel_use.build(wrappers.with_runtime(Pulley(), kernel=True))
+
+
+class Crate(envs.Env):
+    """A box that lies flat on the floor, so that its four corners are equally deep."""
+
+    def __init__(self, pay=1.0, mass=1.0, substeps=2):
+        self.reward_weights, self.action_space, self.max_steps = {"speed": 1.0}, envs.Box(-1, 1, (1,)), 20
+        xml = f"""<mujoco><option iterations="2" ls_iterations="4"/><worldbody><geom type="plane" size="1 1 1"/>
+        <body pos="0 0 0.0199"><freejoint name="free"/><geom type="box" size="0.02 0.02 0.02" mass="{mass}"/></body>
+        </worldbody><actuator><motor joint="free" gear="0 0 -1 0 0 0"/></actuator></mujoco>"""
+        self.model, self.pay, self.substeps = mjx.put_model(MjModel.from_xml_string(xml)), pay, substeps
+
+    def reset(self, key):
+        data, turn = mjx.make_data(self.model), jax.random.uniform(key)
+        return data.replace(qpos=data.qpos.at[3].set(jnp.cos(turn)).at[6].set(jnp.sin(turn))), jnp.zeros(7)
+
+    def step(self, key, state, action):
+        data = jax.lax.fori_loop(0, self.substeps, lambda _, x: mjx.step(self.model, x), state.replace(ctrl=action))
+        return envs.Step(data, data.qpos, {"speed": self.pay * data.qvel[2]}, False)
+
+
+@pytest.mark.slow
+def test_an_edit_of_the_reward_keeps_the_kernel_of_the_physics_and_one_of_the_model_does_not(monkeypatch):
+    sizes, translate = [], build.translate
+    monkeypatch.setattr(build, "translate", lambda *given: sizes.append(str(given[1])) or translate(*given))
+
+    def rewards(kernel=True, **edits):
+        sizes.clear()
+        paid = play(wrappers.with_runtime(Crate(**edits), kernel=kernel), 3).rewards
+        return np.asarray(paid), sum("scan" in text for text in sizes)
+
+    usual, built = rewards()
+    tripled, rebuilt = rewards(pay=3.0)
+    assert (built, rebuilt) == (1, 0) and usual.all()
+    np.testing.assert_allclose(tripled, 3 * usual, rtol=1e-6)
+    light, rebuilt = rewards(mass=0.1)
+    assert rebuilt == 1 and not np.allclose(light, usual, rtol=0.05)
+    np.testing.assert_allclose(light, rewards(kernel=False, mass=0.1)[0], rtol=1e-2, atol=1e-5)
+
+
+def test_the_check_lets_a_tie_order_the_contacts_and_nothing_else():
+    names = ["state._impl.contact.dist", "state._impl.contact.pos", "observation"]
+    depths, corners = np.array([-0.1, -0.1, 1.0]), np.array([[1.0, 2, 0], [3, 4, 0], [5, 6, 0]])
+
+    def problem(positions, seen=corners):
+        outputs = [x[None] for x in (depths, positions, seen)]
+        return check.disagreement(lambda *_: [depths, corners, corners], [np.zeros((1, 2), int)] * 2, outputs, names)
+
+    swapped = corners[[1, 0, 2]]
+    assert problem(swapped) is None and problem(corners + np.array([[0], [0], [9]])) is None
+    assert "contact.pos" in problem(corners + np.array([[0], [9], [0]])) and "observation" in problem(corners, swapped)

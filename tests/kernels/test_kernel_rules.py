@@ -319,7 +319,7 @@ def test_the_width_follows_the_processor_and_each_compiles_for_its_own(monkeypat
         ("x86-64-v3", ("avx2",), 8),
         ("x86-64-v2", (), 4),
     ):
-        monkeypatch.setattr(machine._llvm(), "get_host_cpu_features", lambda flags=flags: dict.fromkeys(flags, True))
+        monkeypatch.setattr(machine, "_features", lambda flags=flags: dict.fromkeys(flags, True))
         assert machine.lanes() == lanes
         module = machine._llvm().parse_assembly(kernel.translate("unused", jaxpr, lanes)[1])
         assembly = machine.target(cpu, "").emit_assembly(module)

@@ -19,7 +19,7 @@ from purejaxgdpo.envs.adapters import brax_tasks
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.protocol import run_with
 from purejaxgdpo.envs.rollout import batch, stepping
-from purejaxgdpo.kernels import build, kernel, machine
+from purejaxgdpo.kernels import build, cache, fingerprint, kernel, machine
 from purejaxgdpo.kernels.rules import elementwise
 from purejaxgdpo.runner.experiment import plan
 
@@ -168,7 +168,7 @@ def test_a_traced_parameter_and_a_changed_attribute_both_reach_the_step():
 
 def test_a_checked_kernel_comes_from_the_cache_unless_that_is_damaged(monkeypatch, tmp_path):
     env, translated, translate = paying(lambda action: 1.2345 * action[0]), [], kernel.translate
-    monkeypatch.setattr(build, "_cache_file", lambda name: tmp_path / name)
+    monkeypatch.setattr(cache, "_file", lambda key: tmp_path / fingerprint.digest(key))
     monkeypatch.setattr(build, "translate", lambda *arguments: translated.append(1) or translate(*arguments))
     monkeypatch.setattr(build, "_outcomes", {})
     first = play(env, 3)
@@ -247,4 +247,4 @@ def test_a_robots_kernels_pass_their_check(name, options):
 def test_hopper_passes_its_check_at_every_width(lanes, monkeypatch):
     monkeypatch.setenv("PUREJAXGDPO_LANES", str(lanes))
     (step,) = kernel_use.programs(envs.make("brax/hopper"))["step"]
-    assert step.kernel(required=True).lanes == lanes
+    assert step.kernel(required=True).physics.lanes == lanes

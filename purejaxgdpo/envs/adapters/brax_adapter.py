@@ -58,7 +58,7 @@ class BraxEnv(Env):
 
     def _bind_physics(self) -> None:
         # Jitted so that the physics is traced once per program, and `step` can't change its argument's dicts.
-        self._reset, self._step = jax.jit(self.reset_source), jax.jit(self._step_source)
+        self.jitted_reset, self._step = jax.jit(self.reset_source), jax.jit(self._step_source)
         functions = self._begin, self._advance
         self._physics = physics.Physics(self, *(warp.packing(*functions) if runtime(self).on_warp else functions))
 
@@ -78,7 +78,7 @@ class BraxEnv(Env):
         return step._replace(rewards={name: step.rewards[name] for name in names})
 
     def _begin(self, key: Array) -> tuple[Any, Observation]:
-        state = self._reset(key)
+        state = self.jitted_reset(key)
         if self.measure:
             state = state.replace(info={**state.info, _LAST_ACTION: jnp.zeros(self.action_space.size, jnp.float32)})
         return state, state.obs

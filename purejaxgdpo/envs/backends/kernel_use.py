@@ -24,5 +24,8 @@ def build(env: Env) -> bool:
     wanted = runtime(env).kernel
     if wanted is False:
         return False
-    built = {name: [program.kernel(bool(wanted)) for program in found] for name, found in programs(env).items()}
+    found = programs(env)
+    for program in (*found["step"], *found["reset"]):  # One compiles in the background while the next is translated.
+        program.start_building()
+    built = {name: [program.kernel(bool(wanted)) for program in own] for name, own in found.items()}
     return bool(built["step"]) and all(built["step"])

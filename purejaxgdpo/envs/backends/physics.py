@@ -53,7 +53,8 @@ class Physics:
         if signature not in self.programs:
             examples: Any = self._starts if name == "reset" else self._visited_states
             label = f"{type(getattr(self.env, 'source', self.env)).__name__}.{name}"
-            self.programs[signature] = kernels.Program(self.functions[name], shapes, label, examples, self.notices)
+            function, is_reset = self.functions[name], name == "reset"
+            self.programs[signature] = kernels.Program(function, shapes, label, examples, self.notices, is_reset)
         return self.programs[signature]
 
     def _starts(self, reset: Callable[..., list[np.ndarray]]) -> list[np.ndarray]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -12,29 +12,30 @@ from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import Count, StepLimit, coerce
 from purejaxgdpo.core.spaces import Box, Discrete
 from purejaxgdpo.envs.adapters import episode_length
-from purejaxgdpo.envs.backends import warp
+from purejaxgdpo.envs.backends import kernel_use, warp
 from purejaxgdpo.envs.options import DEFAULT_LIMIT, Options
-from purejaxgdpo.envs.probe import formula, terms, trial, truncation
+from purejaxgdpo.envs.probe import formula, repeatability, terms, trial, truncation
 from purejaxgdpo.envs.probe.reading import Read, Reading
 from purejaxgdpo.envs.probe.unwrapping import Unwrapped
 from purejaxgdpo.envs.protocol import Env, run_with, runtime, traced_step
 from purejaxgdpo.envs.rollout import stepping
 from purejaxgdpo.envs.sim2real import randomization
 from purejaxgdpo.envs.wrappers import OnWarp, OwnClock, with_action_repeat, with_attributes, with_runtime
-from purejaxgdpo.kernels.fingerprint import fingerprint
 
 
 def adopt(source: Any, options: Options, file: str, own_randomizer: Callable[..., Any] | None) -> Env:
     source, params = source if isinstance(source, tuple) and len(source) == 2 else (source, None)  # As gymnax.make.
-    with contextlib.nullcontext() if options.stored else _without_host_randomness():
+    with contextlib.nullcontext() if options.stored else repeatability.without_numpys_generator():
         env = (
             _own(source, options)
             if isinstance(source, Env)
             else _foreign(source, params, options, file, own_randomizer)
         )
         jax.eval_shape(lambda key: _first_step(env, key), jax.eval_shape(jax.random.key, 0))  # Finds most faults.
-    if isinstance(source, Env) and not options.stored:
-        _check_repeatable(env, source.reset)
+    if (
+        isinstance(source, Env) and not options.stored and not runtime(env).on_warp
+    ):  # No two of Warp's traces are alike.
+        repeatability.check(source.reset)
     return env
 
 
@@ -83,11 +84,14 @@ def _foreign(source: Any, params: Any, options: Options, file: str, own_randomiz
         env.critic_only = options.critic_only
     if not (reading := terms.stored_reading(options)):
         jax.eval_shape(lambda key: _first_step(Read(env, Reading()), key), jax.eval_shape(jax.random.key, 0))
+        if hasattr(env, "jitted_reset"):  # Its trial runs on its kernels.
+            kernel_use.build(Read(env, Reading()))
         traced, samples = formula.trace(env), trial.samples(env)
         reading = terms.terms_of(env, traced, samples, options)
         reading = truncation.with_time_limit(reading, env, traced, samples, declared)
         if not options.stored:
-            _check_repeatable(env, env.reset_source)
+            if not runtime(env).on_warp:
+                repeatability.check(env.reset_source, getattr(env, "jitted_reset", None))
             _compare(env, public, min(declared or env.max_steps, env.max_steps))
             terms.announce(reading, env, file, options)
     env.asks_again, env.resets_itself = reading.asks_again, reading.resets_itself
@@ -181,26 +185,3 @@ def _compare(env: Env, public: Callable[[], Env] | None, steps: int) -> None:
         wanted = runtime(env).kernel  # Both on JAX, so that they round alike.
         trial.compare(with_runtime(env, kernel=False), with_runtime(original, kernel=False), steps)
         run_with(env, kernel=wanted)
-
-
-_HOST_RANDOMNESS = (
-    "The environment draws from NumPy's or Python's random numbers in reset or step. JAX runs that code only once, so "
-    "every episode would get the same numbers. Draw them from the key instead, as in jax.random.uniform(key)."
-)
-
-
-@contextlib.contextmanager
-def _without_host_randomness() -> Iterator[None]:
-    before = np.random.get_state()
-    yield
-    if not all(map(np.array_equal, before, np.random.get_state())):
-        raise InputError(_HOST_RANDOMNESS)
-
-
-def _check_repeatable(env: Env, reset: Callable[[jax.Array], Any]) -> None:
-    if runtime(env).on_warp:  # No two of its traces are alike.
-        return
-    key = jax.eval_shape(jax.random.key, 0)
-    first, second = (fingerprint(jax.make_jaxpr(lambda key: reset(key))(key)) for _ in range(2))
-    if first != second:
-        raise InputError(_HOST_RANDOMNESS)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxgdpo import kernels
 from purejaxgdpo.core import devices, jax_helpers, moments
 from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.core.errors import InputError
@@ -95,10 +96,15 @@ def begin_trial(env: Env, policy: Policy, key: Array, numbers: Array, count: int
     return Trial(jnp.int32(0), numbers, starts, numbers < count, jnp.zeros_like(numbers, bool), memory, last, peak)
 
 
-def play(env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool, until: Array | int) -> Trial:
-    """Go on until every episode has ended, or the time is `until`."""
+def play(
+    env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool, until: Array | int, whole_state: bool = False
+) -> Trial:
+    """Go on until every episode has ended, or the time is `until`.
 
-    def one_step(trial: Trial) -> Trial:
+    Without `whole_state`, only those parts of the simulator's state are kept up that its next step reads.
+    """
+
+    def one_step(trial: Trial) -> tuple[Trial, None]:
         action_key, step_key = jax.random.split(jax.random.fold_in(jax.random.split(key)[1], trial.time))
         action_keys = None if greedy else _keys(action_key, trial.numbers)
         memory, action = jax.vmap(policy.act)(trial.memory, trial.episodes.observation, action_keys)
@@ -106,9 +112,12 @@ def play(env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool, until
         last = jax_helpers.where(step.valid, step.rewards, trial.last_rewards)
         peak = jax_helpers.where(step.valid, jnp.maximum(step.rewards, trial.peak_rewards), trial.peak_rewards)
         terminated = trial.terminated | step.terminated
-        return Trial(trial.time + 1, trial.numbers, episodes, running, terminated, memory, last, peak)
+        return Trial(trial.time + 1, trial.numbers, episodes, running, terminated, memory, last, peak), None
 
-    return jax.lax.while_loop(lambda trial: trial.running.any() & (trial.time < until), one_step, trial)
+    marks = jax.tree.map(lambda _: False, trial)
+    optional = marks.episodes._replace(state=jax.tree.map(lambda _: not whole_state, trial.episodes.state))
+    step = kernels.without_unread(one_step, marks._replace(episodes=optional), trial)
+    return jax.lax.while_loop(lambda x: x.running.any() & (x.time < until), lambda x: step(x)[0], trial)
 
 
 def trial_results(env: Env, trial: Trial, count: int) -> dict[str, Array]:

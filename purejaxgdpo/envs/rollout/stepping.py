@@ -156,15 +156,17 @@ def summarize(env: Env, ends: Any, finished: Array, terminated: Array, broken: A
     """`ends` has each episode's `totals`, `length` and `measured`. A mean per step weighs all steps alike."""
     episodes, invalid = devices.mean((finished.sum(dtype=jnp.float32), broken.sum(dtype=jnp.float32)))
     totals, length, falls = (moments.mean(x, finished) for x in (ends.totals, ends.length, terminated))
+    unknown = 0.0 if jax.config.values["jax_debug_nans"] else jnp.nan
+    totals, per_step, length, falls = (
+        jnp.where(episodes > 0, mean, unknown) for mean in (totals, moments.divide(totals, length), length, falls)
+    )
     means = {
         "return": totals[-1],
         **{f"rewards/{term}": totals[index] for index, term in enumerate(env.terms)},
-        **{f"per_step/{term}": moments.divide(totals[index], length) for index, term in enumerate(env.terms)},
+        **{f"per_step/{term}": per_step[index] for index, term in enumerate(env.terms)},
         "episode_length": length,
         "fall_rate": falls,
     }
-    unknown = 0.0 if jax.config.values["jax_debug_nans"] else jnp.nan
-    means = {name: jnp.where(episodes > 0, mean, unknown) for name, mean in means.items()}
     if env.metric_names:
         sums, counts = moments.mean(ends.measured, finished)
         metrics = jnp.where(counts > 0, moments.divide(sums, counts), unknown)

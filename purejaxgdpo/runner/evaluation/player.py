@@ -57,8 +57,11 @@ def _episode_bytes(run: Run) -> int:
 class Player:
     """One compilation for `count` episodes of cases like the `example`, `rows` of them at a time."""
 
-    def __init__(self, run: Run, policy: SavedPolicy, example: Case, rows: int, count: int, greedy: bool) -> None:
-        self.env, self.policy, self.count, self.greedy = run.env, policy, count, greedy
+    def __init__(
+        self, run: Run, policy: SavedPolicy, example: Case, rows: int, count: int, greedy: bool, films: bool = False
+    ) -> None:
+        """Only one that `films` keeps up the simulator's whole state, as `frames` needs."""
+        self.env, self.policy, self.count, self.greedy, self.films = run.env, policy, count, greedy, films
         self.is_task, self.placement = np.isin(run.env.terms, run.task), placement.place(rows)
         # As many as training holds always fit.
         most = max(
@@ -141,7 +144,7 @@ class Player:
 
     def _play_one(self, case: Case, until: Array, before: Arrays) -> tuple[Arrays, Any]:
         env, count, trial = self.env, self.count, flat_state.unflatten(self.template, before)
-        trial = episodes.play(env, *self._policy_and_key(case), trial, self.greedy, until)
+        trial = episodes.play(env, *self._policy_and_key(case), trial, self.greedy, until, self.films)
         results = episodes.trial_results(env, trial, count) | episodes.trial_gaps(env, trial, count)
         results |= episodes.trial_conduct(env, trial, count, case.term_weights, self.is_task)
         return flat_state.flatten(trial), (trial.running.any(), results)

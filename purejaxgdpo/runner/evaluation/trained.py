@@ -123,7 +123,8 @@ class TrainedPolicy:
     def episode(self, steps: int, seed: int = 0, greedy: bool = False) -> list[Any]:
         """One episode of at most so many steps: the simulator and the totals at its start, and after each step."""
         case = self._case._replace(seed=np.uint32(seed))
-        return list(Player(self._run._replace(env=self.env), self.saved, case, 1, 1, greedy).frames(case, steps))
+        player = Player(self._run._replace(env=self.env), self.saved, case, 1, 1, greedy, films=True)
+        return list(player.frames(case, steps))
 
     def __call__(
         self, observation: Any, key: Array | None = None, preference: Mapping[str, Any] | None = None

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
+from purejaxgdpo import kernels
 from purejaxgdpo.core import devices, jax_helpers, training
-from purejaxgdpo.core.jax_helpers import compile_in_background
 from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
 from purejaxgdpo.runner.experiment.plan import Run
@@ -49,7 +49,7 @@ def compile_soon(lowered: Any, **cpu_options: Any) -> Future:
     """Compile in the background, while the next function is traced. The user's XLA_FLAGS go over our options."""
     wanted = CPU_OPTIONS | cpu_options if jax.default_backend() == "cpu" else {}
     options = {name: value for name, value in wanted.items() if name not in os.environ.get("XLA_FLAGS", "")}
-    return compile_in_background(lowered, options)
+    return jax_helpers.in_background(lowered.compile, options)
 
 
 @contextlib.contextmanager
@@ -138,17 +138,17 @@ class Trainer:
         return specs
 
     def _advance_one(self, inputs: tuple[Any, Array], state: Arrays, chunk: Array) -> tuple[Arrays, Array, Array]:
-        update = jax.jit(self._update_one)  # Traced once, for both the row's shape and the loop.
-        row = update.eval_shape(inputs, state, chunk[0])[1]
+        is_simulator = {name: "episode/state" in name for name in state}
+        update = kernels.without_unread(self._update_one, is_simulator, state, inputs, chunk[0])
 
         def body(index: Array, carry: tuple[Arrays, Array, Array]) -> tuple[Arrays, Array, Array]:
-            state, row = update(inputs, carry[0], chunk[0] + index)
+            state, row = update(carry[0], inputs, chunk[0] + index)
             return state, carry[1].at[index].set(row), carry[2].at[index].set(_is_finite(state))
 
-        logs = jnp.zeros((self.longest_chunk, *row.shape)), jnp.ones(self.longest_chunk, bool)
+        logs = jnp.zeros((self.longest_chunk, len(self.metric_names))), jnp.ones(self.longest_chunk, bool)
         return jax.lax.fori_loop(0, chunk[1], body, (state, *logs))
 
-    def _update_one(self, inputs: tuple[Any, Array], before: Arrays, iteration: Array) -> tuple[Arrays, Array]:
+    def _update_one(self, before: Arrays, inputs: tuple[Any, Array], iteration: Array) -> tuple[Arrays, Array]:
         config, seed = inputs
         with tracing(self.algorithm, config, "update"):
             state, key = (
@@ -162,8 +162,15 @@ class Trainer:
         state, metrics = checked_update(self.algorithm, before, result)
         metrics = metrics | logged
         self.metric_names = ordered(metrics)
-        row = jnp.array([jnp.asarray(metrics[name], jnp.float32) for name in self.metric_names], jnp.float32)
-        return flat_state.flatten(state), row
+        return flat_state.flatten(state), _row([metrics[name] for name in self.metric_names])
+
+
+def _row(scalars: Sequence[Any]) -> Array:
+    """As `jnp.array`, for which XLA would compile a function for each scalar."""
+    row = jnp.zeros(len(scalars), jnp.float32)
+    for index, x in enumerate(scalars):
+        row += jax.lax.pad(jnp.asarray(x, row.dtype).reshape(1), np.float32(0), [(index, len(row) - index - 1, 0)])
+    return row
 
 
 def checked_update(algorithm: Algorithm, before: Arrays, result: Any) -> tuple[Any, dict[str, Any]]:

@@ -27,8 +27,15 @@ from purejaxgdpo.runner.training.policy_state import PolicyState
 
 class WaveLoop:
     def __init__(
-        self, plan: Plan, wave: Wave, trainer: program.Trainer, player: Player, policies: PolicyState, outputs: Any
+        self,
+        plan: Plan,
+        wave: Wave,
+        trainer: program.Trainer,
+        player: Callable[[], Player],
+        policies: PolicyState,
+        outputs: Any,
     ) -> None:
+        """The `player` is made at its first call, so that the first updates need not wait for it."""
         self.settings, self.wave, self.trainer = plan.experiment, wave, trainer
         self.player, self.policies = player, policies
         self.outputs: Outputs = outputs
@@ -72,6 +79,8 @@ class WaveLoop:
                 count = min(chunk, due - wave.update)
                 state, *logs = self.trainer.advance(self.inputs, state, wave.update, count)
                 self._write()  # The last chunk's rows, while the devices work on this one.
+                if count > 1:
+                    self.player()
                 rows = self._record(count, *hosts.fetch(logs))
                 warp.report_overflow(dict(zip(self.trainer.metric_names, rows.T, strict=True)))
                 progress.show(count * steps_per_update, self.trainer.metric_names, rows)
@@ -134,7 +143,7 @@ class WaveLoop:
     def _evaluate(self, state: Arrays) -> list[dict[str, Any]]:
         """Gives each run's entry in summary.json."""
         shares = preferences.shares(self.policies.preference_space, None)
-        wave, scores = self.wave, scoring.scores(self.player, self.runs, state, shares, self._stop_if_asked)
+        wave, scores = self.wave, scoring.scores(self.player(), self.runs, state, shares, self._stop_if_asked)
         alive = np.array(wave.diverged_at) == 0
         names = [name for name in scores[0] if not name.startswith(scoring.UNLOGGED)]
         keys, values = self._keys(np.array([wave.update]))[0], np.array([[x[name] for name in names] for x in scores])

@@ -1,10 +1,11 @@
 """Dividing a plan's runs into waves that fit the memory, and training those in turn."""
 
 import contextlib
+import functools
 import itertools
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -50,7 +51,7 @@ class Sweep:
             memory.wave_size(len(runs), need, self.budget, jax.device_count() // split)
             for runs, need, split in zip(plan.programs, self.needs, self.splits, strict=True)
         ]
-        self.compiled: dict[tuple[int, int], tuple[program.Trainer, Player]] = {}
+        self.compiled: dict[tuple[int, int], tuple[program.Trainer, Callable[[], Player]]] = {}
 
     def _split(self, runs: list[Run], is_new: bool) -> int:
         wanted, algorithm = self.settings.devices_per_run, self.plan.algorithm
@@ -151,10 +152,13 @@ class Sweep:
         size = wave.width or self.sizes[index]
         trainer, player = self._compile(self.plan.runs[wave.runs[0]], size)
         used = trainer.placement.run_devices * trainer.placement.split
+        is_crowded = jax.default_backend() == "cpu" and used == jax.device_count()
+        if is_crowded:
+            player()
         if trainer.wait() * used > self.budget and size > 1 and not wave.update:
             raise MemoryError  # By the compiler's own count.
-        if jax.default_backend() == "cpu" and used == jax.device_count():
-            player.wait()  # With no idle core to finish on, it would slow training down.
+        if is_crowded:
+            player().wait()  # With no idle core to finish on, it would slow training down.
         loop = WaveLoop(self.plan, wave, trainer, player, self.policies[index], outputs)
         if wave.update:
             state = loop.resume(hosts.on_writer(lambda: checkpoints.load(self.folder, wave)))
@@ -164,7 +168,7 @@ class Sweep:
         wave.compile_seconds += time.monotonic() - began
         loop.train(state)
 
-    def _compile(self, run: Run, size: int) -> tuple[program.Trainer, Player]:
+    def _compile(self, run: Run, size: int) -> tuple[program.Trainer, Callable[[], Player]]:
         algorithm, where = self.plan.algorithm, placement.place(size, self.splits[run.program])
         if (run.program, where.width) not in self.compiled:
             which = f" program {run.program + 1} of {len(self.sizes)}" if len(self.sizes) > 1 else ""
@@ -172,7 +176,8 @@ class Sweep:
             trainer = program.Trainer(algorithm, run, self.templates[run.program], where)
             policies = self.policies[run.program]
             example = Case.of(run, policies.saved, policies.shapes, preferences.shares(policies.preference_space, None))
-            player = Player(run, policies.saved, example, size, self.settings.eval_episodes, greedy=False)
+            episodes = self.settings.eval_episodes
+            player = functools.cache(lambda: Player(run, policies.saved, example, size, episodes, greedy=False))
             self.compiled = {(run.program, where.width): (trainer, player)}  # Earlier programs are done with.
         return self.compiled[run.program, where.width]
 
