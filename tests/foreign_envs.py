@@ -266,3 +266,21 @@ class BlowsUp(Ours):
 def switched_on(flag):
     jax.config.update(flag, True)
     return gymnax.make("Pendulum-v1")
+
+
+class TwoSwitches(DictSpaces):
+    def action_space(self, params):
+        return spaces.Dict({"gear": spaces.Discrete(3), "pedal": spaces.Discrete(2)})
+
+    def step_env(self, key, state, action, params):
+        return super().step_env(key, state, action | {"pedal": action["pedal"] * jnp.ones(2)}, params)
+
+
+class Errand(BraxCounter):
+    episode_length = 50
+
+    def step(self, state, action):
+        done = 1.0 * (state.obs[0] + 1 == LIMIT)
+        return state.replace(
+            obs=state.obs + 1, reward=action[0], done=done, metrics={"success": done}, info={"cost": 3}
+        )

@@ -252,8 +252,9 @@ def weigh(config: Config, env: Env, state: State, evidence: Evidence, rule: Any 
 
 def actor_loss(actor: Params, config: Config, env: Env, samples: Samples) -> tuple[Array, Metrics]:
     """No w_g is negative, so the clipped loss of the samples' w_g Â_g is w_g L_g."""
-    distribution, network = env.action_space.distribution, make_networks(config, env)[0]
-    now = distribution(network.apply(actor, samples.observation, samples.memory, config.rollout_steps))
+    distribution = partial(env.action_space.distribution, squash=config.squash_actions)
+    logits = make_networks(config, env)[0].apply(actor, samples.observation, samples.memory, config.rollout_steps)
+    now = distribution(logits)
     ratio = jnp.exp(now.log_prob(samples.action) - samples.log_prob)[:, None]
     clipped = jnp.clip(ratio, 1 - config.clip_range, 1 + config.clip_range)
     surrogate = jnp.minimum(ratio * samples.advantages, clipped * samples.advantages).sum(axis=1)

@@ -197,7 +197,8 @@ def roll_out(config: Config, env: Env, state: State, key: Array) -> tuple[State,
     luck, held = (draw(config, draw_key, shape), space.noise(noise_key, *shape[:2])), (state.preferences, state.memory)
     envs, held, records, steps = batch.collect(env, state.envs, held, act, luck, env_key)
     preference, steps = steps.next_memory[0], steps._replace(memory=steps.memory[1], next_memory=steps.next_memory[1])
-    return state._replace(envs=envs, preferences=held[0], memory=held[1]), preference, steps.taken(space, *records)
+    steps = steps.taken(space, records[0], records[1], config.squash_actions)
+    return state._replace(envs=envs, preferences=held[0], memory=held[1]), preference, steps
 
 
 def estimate(
@@ -252,8 +253,9 @@ def weigh(
 
 
 def actor_loss(actor: Params, config: Config, env: Env, samples: Samples) -> tuple[Array, Metrics]:
-    distribution, network = env.action_space.distribution, make_networks(config, env)[0]
-    now = distribution(network.apply(actor, samples.observation, samples.memory, config.rollout_steps))
+    distribution = partial(env.action_space.distribution, squash=config.squash_actions)
+    logits = make_networks(config, env)[0].apply(actor, samples.observation, samples.memory, config.rollout_steps)
+    now = distribution(logits)
     ratio = jnp.exp(now.log_prob(samples.action) - samples.log_prob)[:, None]
     clipped = jnp.clip(ratio, 1 - config.clip_range, 1 + config.clip_range)
     surrogate = jnp.minimum(ratio * samples.advantages, clipped * samples.advantages).sum(axis=1)

@@ -182,7 +182,7 @@ def episode_advantages(config: Config, env: Env, steps: Transition) -> Array:
 
 def actor_loss(actor: Params, config: Config, env: Env, samples: Samples) -> tuple[Array, Metrics]:
     distribution = env.action_space.distribution
-    now = distribution(make_actor(config, env).apply(actor, samples.observation))
+    now = distribution(make_actor(config, env).apply(actor, samples.observation), config.squash_actions)
     ratio = jnp.exp(now.log_prob(samples.action) - samples.log_prob)
     clipped = jnp.clip(ratio, 1 - config.clip_range, 1 + config.clip_range)
     surrogate = jnp.minimum(ratio * samples.advantages, clipped * samples.advantages)

@@ -19,20 +19,20 @@ _SYNONYMS = {
     "env_steps": ("step", "steps", "num_steps", "timesteps", "total_steps", "global_step"),
     "return": ("reward", "score", "episode_return", "episode_reward", "eval/episode_reward"),
 }
-_TOTALS = ("mean", "average", "avg", "median", "std", "stdev", "sd", "total")  # Rows that people add below the seeds.
+# Rows that people add below the seeds. Only where no seed has a number must they be told by name.
+_SUMMARY = (
+    r"(grand )?(totals?|sum|mean|average|avg|median|min(imum)?|max(imum)?|sd|sem|st(d|andard)\W*(dev|err)?\w*)\W*"
+)
 
 
 def read(path: Path, ours: Sequence[Method]) -> Iterator[Method]:
     """A row for each seed, or for each seed and step. A seed's last row is its final result."""
     cells, separator = spreadsheets.read(path)
     cells = _named(cells, ours, path)
-    if "seed" in cells and (totals := cells["seed"].str.casefold().isin(_TOTALS)).any():
-        warnings.warn(
-            f"{path}: the rows for {', '.join(cells['seed'][totals])} are no seeds, so are left out.", stacklevel=2
-        )
-        cells = cells[~totals]
+    cells = cells.drop(_no_results(cells, path))
     keys = cells.reindex(columns=["method", "env", "seed"], fill_value="").replace("", None).ffill().fillna("")
     values = spreadsheets.numbers(cells.drop(columns=list(keys), errors="ignore"), separator, path, ["env_steps"])
+    values["is_blank"] = (cells["return"] == "") & values.drop(columns="env_steps", errors="ignore").notna().any(axis=1)
     tasks = {method.task: method for method in ours}
     if "env" not in cells and len(tasks) > 1:
         raise InputError(f"The folders have several tasks, so {path} needs a column env: {', '.join(tasks)}.")
@@ -43,6 +43,21 @@ def read(path: Path, ours: Sequence[Method]) -> Iterator[Method]:
         label = name or path.stem
         label += " (baseline)" * any(label == method.sweep for method in ours)
         yield _method(label, like, values.loc[rows.index].assign(run=seeds.factorize()[0]), path)
+
+
+def _no_results(cells: pd.DataFrame, path: Path) -> list[int]:
+    """The lines that people add around their seeds, such as a mean or the units. A seed is known by its number."""
+    method, seed = (cells.get(name, pd.Series("", cells.index)) for name in ("method", "seed"))
+    is_other = method.str.fullmatch(_SUMMARY, case=False) | ~cells.map(lambda x: bool(re.search(r"\d", x))).any(axis=1)
+    if (seed != "").any():  # An empty cell repeats the one above, but a new method must begin with a seed.
+        numbered = (seed.str.fullmatch(pattern) for pattern in (r"\d+([.,]0+)?", r".*\d.*"))
+        is_seed = next((x for x in numbered if x.any()), (seed != "") & ~seed.str.fullmatch(_SUMMARY, case=False))
+        is_new_method = (method != "") & (method != method.mask(method == "").ffill().shift())
+        is_other = ~is_seed & ((seed != "") | is_other | is_new_method)
+    if is_other.any():
+        named = ", ".join(f"{line} ({name})" for line, name in seed.mask(seed == "", method)[is_other].items())
+        warnings.warn(f"{path}: these lines are no seeds, so are left out: {named}.", stacklevel=2)
+    return list(cells.index[is_other])
 
 
 def _named(cells: pd.DataFrame, ours: Sequence[Method], path: Path) -> pd.DataFrame:
@@ -56,8 +71,9 @@ def _named(cells: pd.DataFrame, ours: Sequence[Method], path: Path) -> pd.DataFr
     known |= {loose(title): name for method in ours for name in method.measured for title in (name, method.title(name))}
     known |= {loose(name): name for name in (*columns, *_SYNONYMS)}
     names = {typed: known[loose(typed)] for typed in cells if loose(typed) in known}
-    for name, others in _SYNONYMS.items():
-        if name not in names.values() and (typed := next((x for x in cells if loose(x) in others), None)):
+    for name, others in _SYNONYMS.items():  # A term may have such a name, and then its column holds numbers.
+        free = (x for x in cells if x not in names or name == "return" or cells[x].str.match(r"[A-Za-z]{2}").all())
+        if name not in names.values() and (typed := next((x for x in free if loose(x) in others), None)):
             names[typed] = name
     if "return" not in names.values():
         raise InputError(f"{path} needs a column called return. It has: {', '.join(cells)}.")
@@ -76,9 +92,24 @@ def _method(label: str, like: Method, rows: pd.DataFrame, path: Path) -> Method:
         raise InputError(
             f"{path}, line {twice.idxmax()}, repeats a seed and a step. Give it a seed or method of its own."
         )
+    last = rows.groupby("run").tail(1)
+    if last["is_blank"].any():
+        line = last["is_blank"].idxmax()
+        raise InputError(
+            f"{path}, line {line}, ends a seed but has no return. Fill it in, write NaN, or delete the line."
+        )
+    if lost := ", ".join(map(str, last.index[last["return"].isna()])):
+        warnings.warn(f"{path}: a seed that ends with no return is left out, as on line {lost}.", stacklevel=2)
+    last = (
+        last.dropna(subset="return")
+        .drop(columns=["env_steps", "is_blank"], errors="ignore")
+        .set_index("run")
+        .sort_index()
+    )
+    if last.empty:
+        raise InputError(f"{path}, line {rows.index.max()}: no seed of {label} ends with a return.")
     if "env_steps" in rows:
-        curves = rows.set_index(["run", "env_steps"]).sort_index()
-    last = rows.drop(columns="env_steps", errors="ignore").groupby("run").last().dropna(subset="return")
+        curves = _at_shared_steps(rows[rows["run"].isin(last.index)].drop(columns="is_blank"))
     return dataclasses.replace(
         like.beside(label, label),
         grid={},
@@ -87,3 +118,11 @@ def _method(label: str, like: Method, rows: pd.DataFrame, path: Path) -> Method:
         final=last[[name for name in like.returns if name in last]],
         measured=last[[name for name in last if name not in like.returns]],
     )
+
+
+def _at_shared_steps(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each seed is interpolated to the others' steps, where all have values. Or a mean would jump between seeds."""
+    wide = rows.pivot(index="env_steps", columns="run").interpolate("index", limit_area="inside")
+    is_shared = wide.notna().T.groupby(level=0).transform("all").T
+    wide = wide.where(is_shared) if is_shared["return"].all(axis=1).sum() > 1 else wide
+    return wide.stack("run", future_stack=True).dropna(how="all").swaplevel().sort_index()

@@ -114,7 +114,8 @@ def entries(flag: str, kind: Any, words: Sequence[str]) -> dict[str, Any]:
     if all("=" in word for word in words):
         # A comma parts two pairs only after a whole one, since a name may hold commas too.
         parts = [x for word in words for x in re.findall(r"(.+?=.*?)(?:,(?=[^,=]+=)|,?$)", word)]
-        words = [side for part in parts for side in part.split("=", 1)]
+        is_number = _bare(kind) in (int, float)  # Then any other = is a part of the name.
+        words = [side for part in parts for side in (part.rsplit if is_number else part.split)("=", 1)]
     elif len(words) % 2 or any("=" in word for word in words):
         raise InputError(f"{flag} takes NAME=VALUE pairs, with commas inside a list: a=x,y b=z.")
     if len(set(names := words[::2])) < len(names):

@@ -40,6 +40,9 @@ def results(runs: Sequence[Result], units: Mapping[str, str]) -> str:
     tables = [_table(rows, per_episode, [_notes(members) for members in rows.values()])]
     if any(map(per_step, runs)):
         tables += ["Per step:", _table(rows, per_step, [""] * len(rows))]
+    if events := list(dict.fromkeys(name for run in runs for name in run["events"])):
+        sums = _table(rows, lambda run: [(x, run["metrics_per_episode"].get(x)) for x in events], [""] * len(rows))
+        tables += ["Per episode, for metrics that are 0 at most steps:", sums]
     if any(run["targets"] for run in runs):
         tables += ["Limits:", _limits(rows)]
     return "\n".join(tables)

@@ -73,7 +73,7 @@ def space(
     grouped = {term for patterns in groups.values() for pattern in patterns for term in rewards.expand(pattern, terms)}
     loose = [term for term in terms if term not in grouped and term != remainder]
     names = [match(name, dict.fromkeys([*groups, *loose]), "objective") for name in objectives]
-    names = names or list(groups) or [term for term in loose if term != rewards.RESIDUAL]
+    names = names or list(groups) or [term for term in loose if not isinstance(term, rewards.Rest)]
     if len(set(names)) < len(names):
         raise InputError(f"objectives names {max(names, key=names.count)!r} twice.")
     if not FEWEST <= len(names) <= MOST:

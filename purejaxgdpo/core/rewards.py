@@ -18,6 +18,10 @@ __all__ = ["RewardGroups"]
 RESIDUAL = "residual"
 
 
+class Rest(str):
+    """The name of a term that we have added, for what the others leave of the reward. A user's may be spelt alike."""
+
+
 def term_weights(defaults: Mapping[str, float], chosen: Mapping[str, ArrayLike]) -> Array:
     """[K] weights in the order of `defaults`, with the `chosen` ones put in by name."""
     given = match_keys(
@@ -109,8 +113,8 @@ def partition(terms: Sequence[str], groups: Mapping[str, Sequence[str]], remaind
         for term in (term for pattern in patterns for term in expand(pattern, terms)):
             if home.setdefault(term, group) != group:
                 raise InputError(f"The term {term!r} is in two groups, {home[term]!r} and {group!r}. Keep it in one.")
-    if remainder != RESIDUAL:
-        home.setdefault(RESIDUAL, next(iter(groups)))
+    for rest in (term for term in terms if isinstance(term, Rest) and term != remainder):
+        home.setdefault(rest, next(iter(groups)))
     if missing := [term for term in terms if term not in home and term != remainder]:
         raise InputError(
             f"No group holds the term {', '.join(map(repr, missing))}. Add it to one of {', '.join(groups)}, "

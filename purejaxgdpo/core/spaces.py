@@ -19,6 +19,8 @@ from purejaxgdpo.core.errors import InputError
 
 __all__ = ["Box", "Discrete"]
 
+_NODES = 16
+
 
 @dataclass(frozen=True)
 class Discrete:
@@ -30,7 +32,7 @@ class Discrete:
     def num_logits(self) -> int:
         return self.size
 
-    def distribution(self, logits: Array) -> distrax.Distribution:
+    def distribution(self, logits: Array, squash: bool = False) -> distrax.Distribution:
         return distrax.Categorical(logits=logits)
 
     def noise(self, key: Array, *shape: int) -> Array:
@@ -56,16 +58,22 @@ class Discrete:
 class _Gaussian(distrax.Independent):
     """A diagonal one. Its formulas start from the log deviations, which saves a CPU a slow log and expm1 for each."""
 
-    def __init__(self, mean: Array, log_std: Array) -> None:
+    def __init__(self, mean: Array, log_std: Array, is_squashed: np.ndarray) -> None:
         super().__init__(distrax.Normal(mean, jnp.exp(log_std)), 1)
-        self.center, self.log_std = mean, log_std
+        self.center, self.log_std, self.is_squashed = mean, log_std, is_squashed
 
     def log_prob(self, value: Any) -> Array:
         distance = (value - self.center) * jnp.exp(-self.log_std)
         return -jnp.sum(0.5 * distance**2 + self.log_std + 0.5 * math.log(2 * math.pi), axis=-1)
 
     def entropy(self) -> Array:
-        return jnp.sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
+        each = self.log_std + 0.5 * math.log(2 * math.pi * math.e)
+        if self.is_squashed.any():  # Add the mean of the log of tanh's slope, by Gauss–Hermite quadrature.
+            nodes, weights = (x.astype(np.float32) for x in np.polynomial.hermite_e.hermegauss(_NODES))
+            size = jnp.abs(self.center[..., None] + jnp.exp(self.log_std)[..., None] * nodes)
+            log_slopes = 2 * (math.log(2) - size - jnp.log1p(jnp.exp(-2 * size)))
+            each += self.is_squashed * jnp.sum(log_slopes * (weights / weights.sum()), axis=-1)
+        return jnp.sum(each, axis=-1)
 
     def kl_divergence(self, other_dist: Any, **options: Any) -> Any:
         if not isinstance(other_dist, _Gaussian):
@@ -102,8 +110,9 @@ class Box:
     def __repr__(self) -> str:
         return f"Box({self.low.tolist()}, {self.high.tolist()}{', integer=True' * self.integer})"
 
-    def distribution(self, logits: Array) -> distrax.Distribution:
-        return _Gaussian(logits[..., : self.size], logits[..., self.size :])
+    def distribution(self, logits: Array, squash: bool = False) -> distrax.Distribution:
+        """Of actions as `sample` gives them. With `squash`, its entropy is that of the actions after their tanh."""
+        return _Gaussian(logits[..., : self.size], logits[..., self.size :], self.bounded.ravel() & squash)
 
     def noise(self, key: Array, *shape: int) -> Array:
         return jax.random.normal(key, (*shape, self.size), jnp.float32)

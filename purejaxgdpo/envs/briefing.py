@@ -1,15 +1,15 @@
 """What was understood of an environment, as a short table to read before training."""
 
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from purejaxgdpo.core.rewards import RESIDUAL
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs import task_terms
 from purejaxgdpo.envs.probe import formula, reading
-from purejaxgdpo.envs.protocol import Env, hidden_keys
+from purejaxgdpo.envs.protocol import Env, hidden_keys, runtime
 from purejaxgdpo.envs.sim2real.conditions import Conditioned, Conditions
-from purejaxgdpo.envs.wrappers import ActionRepeat, layers
+from purejaxgdpo.envs.wrappers import ActionRepeat, layers, repeats
 
 _WIDTH = 100
 
@@ -27,6 +27,8 @@ def table(env: Env, task: Sequence[str] = (), is_chosen: bool = False) -> str:
         + ", with discrete ones one-hot" * bool(env.observation_categories),
         "critic only": ", ".join(hidden_keys(env, env.observation_shapes)) or "nothing",
     }
+    if kept := [name for name in runtime(env).kept if not re.match(r"(.*/)?(done|reward|metrics/.*)$", name)]:
+        rows["carried over"] = f"{', '.join(kept)}, from each episode of training to the next"
     if isinstance(env, Conditioned):
         rows["conditions"] = _conditions(env.conditions)
     return "\n".join(
@@ -57,7 +59,7 @@ def _task(env: Env, task: Sequence[str], is_chosen: bool) -> str:
 def _terms(env: Env) -> list[str]:
     read = reading.layer_of(env)
     factors = {term: read.reading.factors[name] for term, name in read.logged_as.items()} if read else {}
-    notes = {RESIDUAL: "the part that is not logged"} if read else {}
+    notes = {read.reading.rest: "the part that is not logged"} if read and read.reading.residual else {}
     if read and env.remainder_term:
         notes[env.remainder_term] = f"what {'the clip adds' if read.reading.clip else 'is left'}; no objective"
     return [
@@ -81,8 +83,7 @@ def _conditions(wanted: Conditions) -> str:
 
 
 def _limit(env: Env) -> str:
-    repeats = [layer.repeat for layer in layers(env) if isinstance(layer, ActionRepeat)]
-    return f"{int(env.max_steps):,}" + "".join(f" actions, each held for {repeat} steps" for repeat in repeats)
+    return f"{int(env.max_steps):,}" + "".join(f" actions, each held for {repeat} steps" for repeat in repeats(env))
 
 
 def _ends(env: Env) -> str:

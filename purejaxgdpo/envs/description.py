@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxgdpo.core.rewards import RESIDUAL, Rest
 from purejaxgdpo.core.spaces import Box, Discrete
 from purejaxgdpo.envs import task_terms
 from purejaxgdpo.envs.protocol import Env, Observation, Runtime, Step, hidden_keys
+from purejaxgdpo.envs.wrappers import innermost
 
 
 def describe(env: Env) -> dict[str, Any] | None:
@@ -31,6 +33,8 @@ def describe(env: Env) -> dict[str, Any] | None:
         "observation": observation,
         "critic_only": hidden_keys(env, env.observation_shapes),
         "categories": dict(env.observation_categories),
+        "rest": next((term for term in env.terms if isinstance(term, Rest)), None),
+        "actions_in_parts": getattr(innermost(env), "action_parts", []),
         "remainder": env.remainder_term,
         "metrics": list(env.metric_names),
         "max_steps": int(env.max_steps),
@@ -59,7 +63,9 @@ class Described(Env):
 
     def __init__(self, description: Mapping[str, Any], real: Callable[[], Env]) -> None:
         self.description, self.real = description, real
-        self.reward_weights, self.max_steps = description["terms"], description["max_steps"]
+        rest = description.get("rest", RESIDUAL)
+        self.reward_weights = {Rest(term) if term == rest else term: x for term, x in description["terms"].items()}
+        self.max_steps, self.action_parts = description["max_steps"], description.get("actions_in_parts", [])
         self.task = description["task"]
         self.critic_only = tuple(description["critic_only"])
         self.observation_categories = description["categories"]

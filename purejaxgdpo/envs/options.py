@@ -1,8 +1,7 @@
 """An environment's options: from what was typed to checked values, once. The adapters only read the result."""
 
 import inspect
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from purejaxgdpo.core.errors import match_keys, plain
@@ -41,6 +40,7 @@ class Maker(NamedTuple):
     build: Callable[[Options], Env]
     claims_common: bool = False  # A user's function that has an argument such as `max_steps` applies it itself.
     open_ended: bool = False  # It takes any other option too.
+    reads: Callable[[str, Mapping[str, Any]], bool] = lambda name, own: False  # Such an option, beside its own.
     overrides: Mapping[str, Any] = {}  # Options that go over a stored run's, to try it in other conditions.
 
     def is_exact(self, name: str) -> bool:
@@ -55,12 +55,20 @@ def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def resolve(typed: Mapping[str, Any], maker: Maker) -> Options:
-    """Each option under its proper name, converted to the type of its default."""
+    """Each option under its proper name, converted to the type of its default.
+
+    A function that takes **options gets a condition, such as a delay, only if it reads it. Otherwise we apply it.
+    """
+    doubtful = (set(conditions.NAMES) - set(maker.defaults)) & {plain(key.partition(".")[0]) for key in typed}
+    if not (maker.open_ended and doubtful):
+        return _resolved(typed, maker, ())
+    own = _resolved({key: x for key, x in typed.items() if plain(key.partition(".")[0]) not in doubtful}, maker, ()).own
+    return _resolved(typed, maker, [name for name in doubtful if maker.reads(name, own)])
+
+
+def _resolved(typed: Mapping[str, Any], maker: Maker, passed_on: Collection[str]) -> Options:
     ours = set(_COMMON) - set(maker.defaults if maker.claims_common else ())
-    ours -= {name for name in conditions.NAMES if name in maker.defaults or maker.open_ended}
-    if passed := [x for x in typed if maker.open_ended and x in conditions.NAMES and x not in maker.defaults]:
-        notice = f"The environment's function takes **options, so {passed[0]} goes to it, and only it can apply that."
-        warnings.warn(notice, stacklevel=2)
+    ours -= {name for name in conditions.NAMES if name in maker.defaults or name in passed_on}
     own = {key: value for key, value in typed.items() if plain(key.partition(".")[0]) not in ours}
     common: dict[str, Any] = {}
     for key, value in dotted({key: value for key, value in typed.items() if key not in own}):

@@ -41,6 +41,7 @@ class Runtime(NamedTuple):
     on_warp: bool = False
     dials: Any = None  # See sim2real/dials.py.
     curriculum: Any = None
+    kept: tuple[str, ...] = ()  # The arrays of the innermost state that go on from one episode into the next.
 
 
 class Env(abc.ABC):

@@ -105,9 +105,16 @@ def find(name: str, open_file: Callable[[Path], user_code.Source] = user_code.or
         env = with_attributes(env, critic_only=options.critic_only)
         if options.critic_only:
             check_critic_only(env)
+        if not options.stored:
+            check_randomizer(env, options.randomize)
         return with_runtime(env, kernel=options.kernel, precision=options.physics_precision)
 
     return maker._replace(build=finished)
+
+
+def check_randomizer(env: Env, chosen: Any) -> None:
+    if chosen and hasattr(core := innermost(env), "check_randomizer"):
+        core.check_randomizer(each=isinstance(chosen, Mapping))
 
 
 def build(name: str, maker: Maker, typed_options: Mapping[str, Any]) -> Env:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from purejaxgdpo.envs.protocol import Env
-from purejaxgdpo.envs.wrappers import ActionRepeat, innermost, layers
+from purejaxgdpo.envs.wrappers import innermost, repeats
 
 _USUAL_STEP = 0.02  # Seconds, for an environment that doesn't say.
 _DISCOUNT_SECONDS, _TRACE_SECONDS = 1.0, 0.15
@@ -28,14 +28,14 @@ def robot(env: Env) -> Robot | None:
         return None
     seconds: Any = getattr(source, "dt", None)
     is_known = isinstance(seconds, float) or (hasattr(seconds, "dtype") and np.ndim(seconds) == 0)
-    repeat = math.prod(layer.repeat for layer in layers(env) if isinstance(layer, ActionRepeat))
+    repeat = math.prod(repeats(env))
     gains = [part.actuator_biasprm for part in _attributes(source) if _is_physics(part) and hasattr(part, "nu")]
     has_servos = any(np.any(np.asarray(bias)[:, 1] < 0) for bias in gains)  # MuJoCo keeps −Kp there.
     return Robot(env.action_space.size, repeat * (float(seconds) if is_known else _USUAL_STEP), has_servos)
 
 
 def _attributes(source: Any) -> list[Any]:
-    return list(getattr(source, "__dict__", {}).values())
+    return list(getattr(getattr(source, "unwrapped", source), "__dict__", {}).values())
 
 
 def _is_physics(part: Any) -> bool:

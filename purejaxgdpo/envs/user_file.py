@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +15,13 @@ from purejaxgdpo.envs.options import Maker, Options, defaults_of
 from purejaxgdpo.envs.probe import adoption
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.user_code import Source
+
+
+class _Unusable:
+    def _refuse(self, *_: Any) -> Any:
+        raise TypeError("The option is used.")
+
+    __bool__ = __eq__ = __hash__ = _refuse  # Any other use fails by itself.
 
 
 def maker(file: Source, function: str, load: Callable[[], ModuleType] | None = None) -> Maker:
@@ -29,6 +36,14 @@ def maker(file: Source, function: str, load: Callable[[], ModuleType] | None = N
             source = factory(**{name: file.relocate(value) for name, value in options.own.items()})
             return adoption.adopt(source, options, file.path.name, vars(module).get("domain_randomize"))
 
+    def reads(name: str, own: Mapping[str, Any]) -> bool:
+        """Whether the building, a reset or a step uses it. Any use of the value that it gets here is an error."""
+        try:
+            build(Options({**own, name: _Unusable()}, kernel=False, stored=adoption.UNREAD))
+        except Exception as error:
+            return f"unexpected keyword argument '{name}'" not in str(error)
+        return False
+
     with building():
         module = (load or file.module)()
         own = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
@@ -36,7 +51,7 @@ def maker(file: Source, function: str, load: Callable[[], ModuleType] | None = N
             vars(module).get(function) or vars(module)[match(function, own, f"function in {file.path.name}:")]
         )
         open_ended = bool(inspect.getfullargspec(factory).varkw)
-        return Maker(defaults_of(factory), build, claims_common=True, open_ended=open_ended)
+        return Maker(defaults_of(factory), build, claims_common=True, open_ended=open_ended, reads=reads)
 
 
 def installed_maker(module: str, function: str) -> Maker:

@@ -62,6 +62,19 @@ def innermost_state(env: Env, state: Any) -> Any:
     return innermost_state(env.inner, env.inner_state(state)) if isinstance(env, Wrapper) else state
 
 
+def carried_over(env: Env, last: Any, fresh: Any, finished: Array) -> Any:
+    """`fresh` states, with those parts of the `last` ones that the source keeps, where an episode has `finished`."""
+    if not (kept := runtime(env).kept):
+        return fresh
+    leaves, layout = jax.tree.flatten(fresh)
+    places = jax_helpers.named_leaves(innermost_state(env, jax.tree.unflatten(layout, range(len(leaves)))))
+    before = jax.tree.leaves(last)
+    for name, at in ((name, places[name]) for name in kept if name in places):
+        was = jnp.ones_like(before[at]) if name.rpartition("/")[2] == "done" else before[at]  # Also at our step limit.
+        leaves[at] = jax_helpers.where(finished, was, leaves[at])
+    return jax.tree.unflatten(layout, leaves)
+
+
 class OnWarp(Wrapper):
     """For an `Env` whose state holds MuJoCo Warp's data."""
 
@@ -138,6 +151,12 @@ class ActionRepeat(Wrapper):
     def _observation(self, episode: stepping.Episode) -> Observation:
         """In the inner environment's own form, and NaN if that went non-finite."""
         return self.inner.unflatten(jnp.where(episode.sound, episode.observation, jnp.nan))
+
+
+def repeats(env: Env) -> list[int]:
+    """For how many steps an action is held, by us and by the source's own wrappers."""
+    counts = (layer.repeat if isinstance(layer, ActionRepeat) else getattr(layer, "held", 1) for layer in layers(env))
+    return [count for count in counts if isinstance(count, int) and count > 1]
 
 
 def with_action_repeat(env: Env, repeat: int | None) -> Env:

@@ -17,7 +17,7 @@ from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.kernels import cache, check, machine, stages
 from purejaxgdpo.kernels.fingerprint import digest, fingerprint
 from purejaxgdpo.kernels.graph import Unsupported
-from purejaxgdpo.kernels.kernel import PHYSICS_SIZE, Kernel, equation_count, translate
+from purejaxgdpo.kernels.kernel import Kernel, translate
 from purejaxgdpo.kernels.stages import Chain, Stage
 
 # Given the kernel, as yet unchecked, as a function of rows: the inputs on which to check it.
@@ -45,7 +45,7 @@ class Build:
         self.jaxpr, self.stages = jaxpr, stages.split(jaxpr, output_names)
         self.names = []
         for stage in self.stages:
-            is_large = equation_count(stage.jaxpr.jaxpr) >= PHYSICS_SIZE
+            is_large = stages.is_large(stage.jaxpr.jaxpr)
             is_hasty = runs_rarely and is_large and not any(map(stages.holds_substeps, stage.jaxpr.eqns))
             self.names.append(name := digest(fingerprint(stage.jaxpr), choices(), str(is_hasty)))
             if name not in _outcomes:

@@ -23,7 +23,7 @@ _NUDGE, _NUDGES, _AMPLIFIED = 1e-6, 2, 20
 _ALLOWED_SHARE = 0.05
 _UNORDERED, _CONTACT_PLACE = re.compile(r"_impl\.(contact\.|efc_)"), re.compile(r"(.*_impl\.contact\.)(pos|frame)")
 _NO_CONTACT = 1.0  # The distance by which MJX marks an empty place.
-_QUICKEST: Any = {
+QUICKEST: Any = {
     "xla_backend_optimization_level": 0,
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
     **jax_helpers.QUICKER_CODE_GENERATOR,
@@ -33,7 +33,7 @@ _QUICKEST: Any = {
 def compile_reference(jaxpr: core.ClosedJaxpr) -> Future:
     """JAX's own function of one example. Compiled in the background, as quickly as can be, since it hardly runs."""
     shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in jaxpr.in_avals]
-    return jax_helpers.in_background(jax.jit(core.jaxpr_as_fun(jaxpr)).lower(*shapes).compile, _QUICKEST)
+    return jax_helpers.in_background(jax.jit(core.jaxpr_as_fun(jaxpr)).lower(*shapes).compile, QUICKEST)
 
 
 def disagreement(reference: Callable[..., Any], inputs: Arrays, outputs: Arrays, names: Sequence[str]) -> str | None:

@@ -65,9 +65,13 @@ def without_dead_code(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
     return core.ClosedJaxpr(live, [x for x, used in zip(closed.consts, is_used, strict=True) if used])
 
 
+def is_large(jaxpr: core.Jaxpr) -> bool:
+    return equation_count(jaxpr) >= PHYSICS_SIZE
+
+
 def holds_substeps(equation: Any) -> bool:
     if equation.primitive.name == "scan":
-        return equation_count(equation.params["jaxpr"].jaxpr) >= PHYSICS_SIZE
+        return is_large(equation.params["jaxpr"].jaxpr)
     return equation.primitive.name == "jit" and any(map(holds_substeps, equation.params["jaxpr"].eqns))
 
 

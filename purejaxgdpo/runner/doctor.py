@@ -100,7 +100,7 @@ def _warp(try_it: bool) -> str:
     if not warp.is_installed():
         return 'not installed. It pays on an NVIDIA GPU: pip install ".[warp]"'
     if not warp.can_run():
-        return "can't be used, since it needs an NVIDIA GPU or a CPU"
+        return "can't be used, since it needs a CPU, or an NVIDIA GPU and a driver that its build supports"
     version = metadata.version("warp-lang")
     if not (try_it or warp.is_preferred()):
         return f"{version} can be used with impl=warp, but is slow on a CPU. It was not tried: --warp does that"

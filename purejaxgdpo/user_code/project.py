@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import itertools
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -93,7 +94,10 @@ class Project:
         return [entry for entry in sys.path if entry not in self._outer_path and not is_library(Path(entry))]
 
     def _search_path(self) -> list[str]:
-        return [str(entry) for entry in (*self.roots, *self._added_paths(), self.folder, Path.cwd())]
+        """What its code has put at the front of sys.path comes first, as in plain Python."""
+        added = self._added_paths()
+        in_front = itertools.takewhile(added.__contains__, sys.path)
+        return [str(entry) for entry in (*in_front, *self.roots, *added, self.folder, Path.cwd())]
 
     def _namesakes(self) -> list[str]:
         """The loaded modules that would stand in for one of the project's own."""

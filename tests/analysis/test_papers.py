@@ -1,5 +1,6 @@
 """Tidy tables, figures and tables as files, and other libraries' results."""
 
+import dataclasses
 import json
 import shutil
 
@@ -113,3 +114,45 @@ def test_an_unclear_baseline_gets_a_message(finished, tmp_path, content, cause):
     (tmp_path / "b.csv").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         list(baselines.read(tmp_path / "b.csv", results.load([finished])))
+
+
+def baseline(finished, tmp_path, text, ours=None):
+    (tmp_path / "b.csv").write_text(text)
+    return list(baselines.read(tmp_path / "b.csv", ours or results.load([finished])))
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("seed,return\n0,1\n1,3\nStd Dev,1.4\nMin,1\n95th percentile,3\n", r"4 \(Std Dev\), 5 \(Min\), 6 \(95th"),
+        ("seed,return\nrun-7,1\nrun-12,3\nSpread,2\n", r"4 \(Spread\)"),
+        ("seed,return\nAnt,1\nBee,3\nStd. error,1\n", r"4 \(Std"),
+        ("method,seed,return\nsac,0,1\n,1,3\nAll together,,4\n", r"4 \(All together\)"),
+        ("method,return\n(name),points\nsac,1\nsac,3\nTotal,4\n", r"2 \(\(name\)\), 5 \(Total\)"),
+        ("seed,step,return\n0,10,1\n1,10,3\n2,5,9\n2,10,NaN\n", "no return is left out, as on line 5"),
+    ],
+)
+def test_a_line_that_is_no_seeds_result_is_named_and_left_out(finished, tmp_path, text, named):
+    with pytest.warns(UserWarning, match=named):
+        (method,) = baseline(finished, tmp_path, text)
+    assert method.final["return"].tolist() == [1, 3]
+
+
+def test_a_seed_whose_last_line_lacks_only_its_return_gets_a_message(finished, tmp_path):
+    with pytest.raises(InputError, match="line 3, ends a seed but has no return"):
+        baseline(finished, tmp_path, "seed,step,return,power\n0,5,9,1\n0,10,,2\n")
+
+
+def test_seeds_that_log_at_different_steps_have_a_smooth_mean(finished, tmp_path):
+    lines = [f"{seed},{step},{step + 100 * seed}" for seed in (0, 1) for step in range(seed * 5, 40, 10)]
+    (method,) = baseline(finished, tmp_path, "\n".join(["seed,step,return", *lines]))
+    means = method.curves["return"].dropna().groupby("env_steps").mean()
+    assert means.to_dict() == {step: step + 50 for step in range(5, 35, 5)}
+    assert method.final["return"].tolist() == [30, 135]
+
+
+def test_a_term_called_task_is_no_environment(finished, tmp_path):
+    (ours,) = results.load([finished])
+    ours = dataclasses.replace(ours, final=ours.final.rename(columns={"rewards/progress": "rewards/task"}))
+    (method,) = baseline(finished, tmp_path, "seed,return,task\n0,1,0.5\n", [ours])
+    assert method.final["rewards/task"].tolist() == [0.5]

@@ -255,3 +255,7 @@ def test_the_shipped_experiments_are_valid(pattern):
 def test_gdpos_presets_fit_their_tasks_and_have_two_groups_where_there_are_two_terms(name):
     run = plan.make(experiment.Experiment(algorithm="gdpo", env=name, config={"weighting": "fixed"})).runs[0]
     assert len(run.config.groups) >= 2 or len(run.env.terms) == 1
+
+
+def test_a_name_may_hold_an_equals_sign():
+    assert flags.entries("--at-most", float, ["slip=0=0.5", "power=3,v>=2=1"]) == {"slip=0": 0.5, "power": 3, "v>=2": 1}

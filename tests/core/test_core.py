@@ -219,3 +219,14 @@ def test_the_gaussians_formulas_are_the_textbook_ones(logits):
     np.testing.assert_allclose(
         [ours.log_prob(logits[2, :2]), ours.entropy(), ours.kl_divergence(other)], expected, 1e-4, 1e-5
     )
+
+
+@pytest.mark.parametrize(("mean", "std"), [(0.0, 0.3), (0.0, 0.9), (1.5, 0.7), (-0.5, 2.0), (9.0, 0.1)])
+def test_a_squashed_actions_entropy_is_braxs(mean, std):
+    from brax.training.distribution import NormalTanhDistribution
+
+    theirs = jnp.tile(jnp.array([mean, np.log(np.expm1(std - 0.001))]), (400_000, 1))
+    estimate = NormalTanhDistribution(1).entropy(theirs, jax.random.PRNGKey(0)).mean()
+    logits = jnp.array([mean, 0.0, np.log(std), 0.0])
+    ours = Box(np.array([-3, -np.inf]), np.array([1, np.inf])).distribution(logits, squash=True).entropy()
+    assert ours - 0.5 * np.log(2 * np.pi * np.e) == pytest.approx(estimate, abs=0.03)  # Less the unbounded action's.

@@ -45,7 +45,7 @@ def test_a_gru_solves_a_task_that_needs_memory_and_exports_it(cue):
         action, ours = policy.step(observation, ours)
         np.testing.assert_allclose(exported, action, atol=1e-5)
     assert exported[0] < -0.8 < 0.8 < exported[1]
-    with pytest.warns(UserWarning, match="has a memory"):
+    with pytest.raises(purejaxgdpo.InputError, match="has a memory"):
         policy(observation)
 
 

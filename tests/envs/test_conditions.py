@@ -124,10 +124,13 @@ def test_a_function_with_such_an_option_of_its_own_keeps_it(tmp_path):
         "from purejaxgdpo import envs\n"
         "def named(history=1): return envs.make('point-robot', max_steps=history)\n"
         "def open_ended(**options): return named(**options)\n"
+        "def swallowing(**options): return named(options.get('length', 5))\n"
     )
     assert envs.make(f"{tmp_path}/own.py:named", history=7).max_steps == 7
-    with pytest.warns(UserWarning, match="history goes to it"):
-        assert envs.make(f"{tmp_path}/own.py:open_ended", history=7).observation_size == 14
+    assert envs.make(f"{tmp_path}/own.py:open_ended", history=7).observation_size == 14
+    for name in ("open_ended", "swallowing"):  # Neither reads it, so we apply it.
+        assert envs.make(f"{tmp_path}/own.py:{name}", action_delay=2).longest_delay == 2
+    assert envs.make(f"{tmp_path}/own.py:swallowing", history=3).observation_size == 42
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from purejaxgdpo import InputError
 from purejaxgdpo.core import rewards
 from purejaxgdpo.envs import briefing, options
-from purejaxgdpo.envs.probe import adoption, reading
+from purejaxgdpo.envs.probe import adoption, reading, terms
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(residual|one term)")
 
@@ -70,7 +70,10 @@ def test_factors_are_recovered_and_a_log_outside_the_sum_is_a_metric(total, x, y
 
     env = adopted(pays)
     assert factors(env) == pytest.approx({"reward_one": x, "reward_two": y}, rel=1e-3)
-    assert env.terms == ("one", "two") and env.metric_names == ("height", "reward_shown")
+    assert env.terms == ("one", "two", *["residual"] * (total is opaque)) and env.metric_names == (
+        "height",
+        "reward_shown",
+    )
 
 
 @pytest.mark.parametrize(
@@ -94,9 +97,11 @@ def test_logs_that_do_not_add_up_leave_the_reward_whole(pays):
 def test_a_clips_remainder_is_in_the_sum_and_in_no_group(total):
     env = adopted(lambda a, b, c: (jnp.clip(0.02 * total(a, b), 0, 1e4), {"reward/x": a, "reward/y": b}))
     assert factors(env) == pytest.approx({"reward/x": 0.02, "reward/y": 0.02}, rel=1e-4)
-    assert env.remainder_term == "residual" and "what the clip adds" in briefing.table(env)
-    assert rewards.partition(env.terms, {}, env.remainder_term).names == ("x", "y")
-    assert not rewards.partition(env.terms, {"all": ["x", "y"]}, env.remainder_term).membership[-1].any()
+    assert env.remainder_term == (
+        "residual" if total is plain else "clipped"
+    ) and "what the clip adds" in briefing.table(env)
+    assert rewards.partition(env.terms, {}, env.remainder_term).names[-2:] == ("x", "y")
+    assert not rewards.partition(env.terms, {"all": ["x", "y"]}, env.remainder_term).membership[2].any()
     assert_terms_sum_to_the_reward(env)
 
 
@@ -160,3 +165,31 @@ def test_named_factors_of_a_product_leave_a_remainder_that_is_no_objective():
 def test_settings_may_name_a_residual_that_the_terms_do_not_need():
     assert rewards.partition(["x"], {"task": ["x", "residual"]}).membership.tolist() == [[True]]
     assert rewards.term_weights({"x": 2.0}, {"residual": 0.0}).tolist() == [2]
+
+
+def test_a_bonus_that_is_computed_twice_and_never_earned_in_the_trial_is_a_term():
+    def parts(a, b):
+        return {"reward/effort": -jnp.sum(jnp.array([1.0, 2.0]) * a**2), "reward/goal": jnp.where(b == 1, 6.0, 0.0)}
+
+    env = adopted(lambda a, b, c: (0.5 * parts(a, b)["reward/effort"] + 50 * parts(a, b)["reward/goal"], parts(a, b)))
+    assert factors(env) == {"reward/effort": 0.5, "reward/goal": 50} and env.terms == ("effort", "goal")
+
+
+def test_what_a_fit_has_missed_is_trained_on_and_named_when_it_shows():
+    env = adopted(lambda a, b, c: (opaque(a, 0.123456 * b, 9.0 * (c == 1)), {"reward/x": a, "reward/y": b}))
+    assert "residual" in rewards.partition(env.terms, {}, env.remainder_term).names
+    assert not play(env, 20, 8).rewards[..., -1].any()
+    assert play(env, 1, actions=jnp.ones((1, 1, 3))).rewards[0, 0, -1] == pytest.approx(9, rel=1e-4)
+    with pytest.warns(UserWarning, match="trained on as 'residual'"):
+        terms.report_missed(env, {"rewards/residual": np.array([np.nan, 0.0, 9.0])})
+
+
+@pytest.mark.parametrize("name", ["residual", "clipped"])
+def test_a_users_term_may_have_a_name_of_ours(name):
+    env = adopted(lambda a, b, c: (jnp.clip(a - b**2, -1, 1) + c, {"reward/x": a, f"reward/{name}": -(b**2)}))
+    paid = play(env, 1, actions=jnp.array([[[-1.0, 0.5, 0.75]]])).rewards.ravel().tolist()
+    ours = {"residual": {"clipped": 0.25, "residual_": 0.75}, "clipped": {"clipped_": 0.25, "residual": 0.75}}[name]
+    assert dict(zip(env.terms, paid, strict=True)) == {"x": -1, name: -0.25, **ours}
+    assert name in rewards.partition(env.terms, {}, env.remainder_term).names
+    with pytest.raises(InputError, match=f"No group holds the term '{name}'"):
+        rewards.partition(env.terms, {"task": ["x"]}, env.remainder_term)

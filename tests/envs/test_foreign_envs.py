@@ -6,12 +6,13 @@ import textwrap
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnxruntime
 import pytest
 from helpers import ROOT, cli, outcome, play, spawn, summary
 
 import purejaxgdpo
 from purejaxgdpo import InputError, envs
-from purejaxgdpo.envs import briefing
+from purejaxgdpo.envs import briefing, wrappers
 
 FILE = ROOT / "tests" / "foreign_envs.py"
 TINY = "--total-steps 256 --num-envs 8 --rollout-steps 8 --hidden-sizes 8 --epochs 1 --minibatches 1".split()  # noqa: SIM905
@@ -179,3 +180,23 @@ def test_a_function_of_an_installed_package():
     assert envs.make("gymnax.environments.classic_control.cartpole:CartPole").max_steps == 500
     with pytest.raises(InputError, match="no module 'absent'"):
         envs.make("absent.module:make")
+
+
+@pytest.mark.parametrize("name", ["DictSpaces", "TwoSwitches"])
+def test_a_dict_of_actions_is_loaded_and_exported_by_its_entries(name, tmp_path):
+    assert cli("train", "ppo", "--env", f"{FILE}:{name}", *TINY, "--out", tmp_path).code == 0
+    assert cli("export", tmp_path, "--out", tmp_path / "policy.onnx").code == 0
+    policy, seen = purejaxgdpo.load_policy(tmp_path), {"room": np.arange(3), "secret": np.eye(3, 2)}
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    exported = session.run(["action/gear", "action/pedal"], {key: x.astype(np.float32) for key, x in seen.items()})
+    expected = jax.vmap(wrappers.innermost(policy.env).source_action)(policy(seen))
+    for key, x in zip(("gear", "pedal"), exported, strict=True):
+        assert x.dtype.kind == expected[key].dtype.kind and x.shape == expected[key].shape
+        np.testing.assert_allclose([x, policy.action_parts(policy(seen))[key]], [expected[key]] * 2, atol=1e-5)
+
+
+def test_a_success_at_the_last_step_is_shown_per_episode_and_a_cost_in_info_is_a_metric(tmp_path):
+    shown = cli("train", "ppo", "--env", f"{FILE}:Errand", *TINY, "--out", tmp_path).out
+    (run,) = summary(tmp_path)["runs"]
+    assert run["metrics"] == {"cost": 3, "success": 0.25} and run["metrics_per_episode"] == {"cost": 12, "success": 1}
+    assert shown.partition("0 at most steps:")[2].split()[:4] == ["success", "seed", "0", "1"]

@@ -3,12 +3,15 @@
 import jax
 import numpy as np
 import pytest
+from flax import linen
 from helpers import ROOT, play
 from mujoco_playground import registry
 from playground_stand_ins import without_menagerie
 
 from purejaxgdpo import InputError, envs
-from purejaxgdpo.envs import wrappers
+from purejaxgdpo.algorithms import ppo
+from purejaxgdpo.envs import options, wrappers
+from purejaxgdpo.envs.adapters import playground_adapter
 from purejaxgdpo.envs.probe import reading
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import plan, presets
@@ -124,3 +127,37 @@ def test_go1s_own_randomiser_gives_each_episode_its_own_model():
 def test_a_task_with_no_randomiser_says_so():
     with pytest.raises(InputError, match="this one has none"):
         envs.make("playground/PendulumSwingup", randomize=True)
+
+
+@pytest.mark.parametrize("name", registry.ALL_ENVS)
+def test_on_an_accelerator_each_task_has_what_brax_makes_of_playgrounds_settings(name):
+    from brax.training import distribution
+    from brax.training.agents.ppo import networks, train
+
+    tuned = playground_adapter.tuned_settings(name)
+    given = options.defaults_of(train.train) | tuned
+    given |= options.defaults_of(networks.make_ppo_networks) | tuned.get("network_factory", {})
+    ours = ppo.Config(**presets.preset("ppo", f"playground/{name}", size="accelerator"))
+    repeat = registry.get_default_config(name).get("action_repeat", 1)
+    batch = given["batch_size"] * given["unroll_length"] * given["num_minibatches"]
+    assert (ours.total_steps * repeat, repeat) == (given["num_timesteps"], given["action_repeat"])
+    assert (ours.num_envs * ours.rollout_steps, ours.num_envs) == (batch, given["num_envs"])
+    same = {
+        "num_minibatches": ours.minibatches,
+        "num_updates_per_batch": ours.epochs,
+        "learning_rate": ours.learning_rate,
+        "learning_rate_schedule": "linear" if ours.anneal_learning_rate else ours.kl_target,
+        "discounting": ours.gamma,
+        "gae_lambda": ours.gae_lambda,
+        "entropy_cost": ours.entropy_coef,
+        "clipping_epsilon": ours.clip_range,
+        "max_grad_norm": ours.max_grad_norm if ours.max_grad_norm < 1e6 else None,
+        "normalize_observations": ours.normalize_observations,
+        "activation": getattr(linen, ours.activation),
+        "distribution_type": "tanh_normal" if ours.squash_actions and ours.state_dependent_std else "normal",
+    }
+    assert same == {key: given[key] for key in same}
+    sizes = [tuple(given[f"{network}_hidden_layer_sizes"]) for network in ("policy", "value")]
+    assert [tuple(ours.hidden_sizes), tuple(ours.critic_sizes)] == sizes
+    first = distribution.NormalTanhDistribution(1).create_dist(np.zeros(2)).scale
+    assert ours.initial_std == pytest.approx(first.item(), abs=1e-3)

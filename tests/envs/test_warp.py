@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -13,6 +14,9 @@ from purejaxgdpo.envs.adapters import playground_adapter
 from purejaxgdpo.envs.backends import warp
 from purejaxgdpo.envs.options import Options
 from purejaxgdpo.envs.rollout import batch
+from purejaxgdpo.runner import experiment
+from purejaxgdpo.runner.experiment import plan
+from purejaxgdpo.runner.training import memory
 
 ROBOTS = ROOT / "tests" / "warp_robots.py"
 TINY = [
@@ -88,10 +92,10 @@ def test_go1_trains_with_its_randomiser_and_warp_prints_nothing(tmp_path):
 
 
 @pytest.mark.slow
-def test_an_overflow_gets_a_message(tmp_path):
+def test_an_overflow_stops_the_run(tmp_path):
     words = ["--env", f"{ROBOTS}:Ball", "--env-options", "njmax=1", "max_steps=5"]
     result = cli("train", "ppo", *words, *TINY, "--out", tmp_path)
-    assert "overflowed" in result.err and summary(tmp_path)["runs"][0]["metrics"][warp.OVERFLOW] > 0
+    assert result.code == 2 and "overflowed" in result.err and not (tmp_path / "summary.json").exists()
 
 
 @pytest.mark.slow
@@ -111,3 +115,29 @@ def test_without_it_the_extra_is_named_and_a_stored_run_falls_back(monkeypatch):
     assert playground_adapter._impl(Options(stored={"warp": True})) == "jax"
     with pytest.raises(InputError, match=r"\[warp\]"):
         envs.make("playground/CartpoleBalance", impl="warp")
+
+
+@pytest.mark.parametrize(
+    ("cards", "compiled_for", "chosen"), [([90], [75, 90], True), ([70], [75], False), ([], [], False)]
+)
+def test_warp_itself_is_asked_whether_it_can_use_the_cards(monkeypatch, cards, compiled_for, chosen):
+    import warp as library
+
+    monkeypatch.setattr(
+        jax, "local_devices", lambda: [SimpleNamespace(client=SimpleNamespace(platform_version="cuda"))]
+    )
+    monkeypatch.setattr(library, "get_cuda_devices", lambda: [SimpleNamespace(arch=arch) for arch in cards])
+    monkeypatch.setattr(library, "get_cuda_supported_archs", lambda: compiled_for)
+    assert warp.is_preferred() == chosen
+
+
+@pytest.mark.slow
+def test_warps_own_memory_bounds_a_wave(monkeypatch, tmp_path):
+    table = {"algorithm": "ppo", "env": f"{ROBOTS}:Ball", "config": {"num_envs": 1024}}
+    (run,) = plan.make(experiment.from_table(table, tmp_path)).runs
+    assert memory.most_runs_for_warp(run, 1) is None
+    sizes = []
+    for free in (10**6, 10**10):
+        monkeypatch.setattr(warp, "free_memory", lambda free=free: free)
+        sizes.append(memory.most_runs_for_warp(run, 1) // jax.device_count())
+    assert sizes[0] == 1 and 10 < sizes[1] < 1000

@@ -8,9 +8,11 @@ import subprocess
 import sys
 
 import jax
+import numpy as np
 import pytest
 from helpers import SMALL, cli, outcome, saved_arrays, spawn, summary
 
+import purejaxgdpo
 from purejaxgdpo import envs
 from purejaxgdpo.algorithms import ppo
 from purejaxgdpo.core import layers
@@ -18,7 +20,7 @@ from purejaxgdpo.envs import registry
 from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.runner import doctor, experiment
 from purejaxgdpo.runner.experiment import plan, presets
-from purejaxgdpo.runner.training import memory, placement
+from purejaxgdpo.runner.training import hosts, memory, placement
 
 
 @pytest.fixture
@@ -157,3 +159,19 @@ def test_the_memory_limit_of_a_job_or_a_container_is_seen(tmp_path, monkeypatch,
     monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     assert memory.available() == 700
+
+
+def test_a_choice_of_platform_keeps_the_cpu_that_doctor_compares_with(monkeypatch):
+    changes = {}
+    monkeypatch.setattr(type(jax.config), "values", property(lambda _: {"jax_platforms": "cuda"}))
+    monkeypatch.setattr(jax.config, "update", changes.__setitem__)
+    hosts.configure()
+    assert changes["jax_platforms"] == "cuda,cpu"
+
+
+def test_a_loaded_policy_acts_in_full_precision_as_its_export_does(tmp_path):
+    assert cli(*SMALL, "--seeds", "1", "--matmul-precision", "default", "--out", tmp_path).code == 0
+    policy = purejaxgdpo.load_policy(tmp_path)
+    program = jax.jit(policy).trace(np.zeros(policy.interface.observation_size)).lower(lowering_platforms=("cuda",))
+    products = [line for line in program.as_text().splitlines() if "dot_general" in line]
+    assert products and all("HIGHEST" in line for line in products)

@@ -94,3 +94,28 @@ def test_a_bucket_is_refused_and_no_folder_is_made(tmp_path, monkeypatch, words)
     monkeypatch.chdir(tmp_path)
     result = cli(*words)
     assert result.code == 2 and f"{words[-1]} is a bucket" in result.err and not any(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="It needs two cores.")
+def test_hosts_with_unequal_cores_train_together(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        joining = ["--coordinator", f"127.0.0.1:{server.getsockname()[1]}", "--processes", 2, "--process-id"]
+    env, cores = (
+        {name: x for name, x in os.environ.items() if name != "JAX_NUM_CPU_DEVICES"},
+        sorted(os.sched_getaffinity(0)),
+    )
+    processes = [
+        spawn(
+            *SMALL,
+            "--out",
+            tmp_path,
+            *joining,
+            i,
+            env=env,
+            preexec_fn=lambda i=i: os.sched_setaffinity(0, cores[: 2 - i]),
+        )
+        for i in (0, 1)
+    ]
+    writer, other = map(outcome, processes)
+    assert (writer.code, other.code) == (0, 0) and "2 cpu devices" in writer.err

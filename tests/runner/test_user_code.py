@@ -120,3 +120,22 @@ def test_a_policy_needs_neither_its_environment_nor_its_checkpoints(trained, tmp
         assert "actor.params.log_std" in arrays and not any(name.startswith("envs") for name in arrays)
     result = cli("evaluate", trained)
     assert result.code == 2 and "env.py" in result.err
+
+
+def test_a_package_on_the_path_may_load_its_compiled_half_under_its_own_name(tmp_path, monkeypatch):
+    (half := tmp_path / "lib" / "vision" / "compiled").mkdir(parents=True)
+    (half / "vision.py").write_text("STEPS = 17\n")
+    (half.parent / "__init__.py").write_text(
+        "import importlib, sys\n"
+        "me = sys.modules.pop('vision')\n"
+        "sys.path.insert(0, __path__[0] + '/compiled')\n"
+        "STEPS = importlib.import_module('vision').STEPS\n"
+        "sys.path.pop(0)\n"
+        "sys.modules['vision'] = me\n"
+    )
+    (tmp_path / "env.py").write_text(
+        "import vision\nfrom purejaxgdpo import envs\n"
+        "def make(): return envs.make('point-robot', max_steps=vision.STEPS)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    assert envs.make(f"{tmp_path}/env.py:make").max_steps == 17

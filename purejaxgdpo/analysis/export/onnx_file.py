@@ -33,7 +33,7 @@ def _difference(policy: TrainedPolicy, model: onnx.ModelProto, preference_input:
         parts = observations if isinstance(observations, Mapping) else {"observation": observations}
         feed |= {name: np.asarray(parts[name], np.float32) for name in onnx_graph.input_shapes(policy)}
         theirs, *remembered = session.run(None, feed)
-        feed |= dict(zip([MEMORY], remembered, strict=False))
+        feed |= {MEMORY: remembered[0]} if MEMORY in feed else {}
         ours, memory = policy.step(observations, memory, preference=lopsided)
         differences.append(np.abs(theirs - np.asarray(ours)).max())
     return float(np.max(differences))

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from purejaxgdpo.core import layers, preferences
 from purejaxgdpo.core.spaces import Box
+from purejaxgdpo.envs.adapters import foreign_spaces
 from purejaxgdpo.envs.protocol import hidden_keys
 from purejaxgdpo.runner.evaluation.trained import TrainedPolicy
 
@@ -110,6 +111,26 @@ def _preference(graph: _Graph, x: str, policy: TrainedPolicy, as_input: bool) ->
     return graph.add("Mul", features, preferences.FEATURE_GAIN)
 
 
+def _action_parts(graph: _Graph, policy: TrainedPolicy) -> list[Any]:
+    """As `foreign_spaces.in_parts`: an output for each array of the environment's own action."""
+    boxes, is_choice, start, outputs = (
+        foreign_spaces.boxes_of(policy.parts),
+        not isinstance(policy.interface.action_space, Box),
+        0,
+        [],
+    )
+    flat = graph.add("Gather", foreign_spaces.combinations(boxes), "action") if is_choice else "action"
+    for name, box in boxes.items():
+        x = graph.add(
+            "Reshape", graph.columns(flat, start, start := start + box.size), np.array([-1, *box.shape], np.int64)
+        )
+        x = graph.add("Min", graph.add("Max", graph.add("Round", x), box.low), box.high) if box.integer else x
+        kind = TensorProto.INT64 if box.integer else TensorProto.FLOAT
+        graph.add("Cast", x, to=kind, output=f"action/{name}")
+        outputs.append(helper.make_tensor_value_info(f"action/{name}", kind, ["batch", *box.shape]))
+    return outputs
+
+
 def model(policy: TrainedPolicy, preference_input: bool) -> onnx.ModelProto:
     graph, space, inputs = _Graph(), policy.interface.action_space, input_shapes(policy)
     categories = {key or "observation": size for key, size in policy.interface.observation_categories.items()}
@@ -142,10 +163,11 @@ def model(policy: TrainedPolicy, preference_input: bool) -> onnx.ModelProto:
     else:
         graph.add("ArgMax", x, axis=1, keepdims=0, output="action")
         action = helper.make_tensor_value_info("action", TensorProto.INT64, ["batch"])
+    parts = _action_parts(graph, policy) if policy.parts else []
     declared = [
         helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape]) for name, shape in inputs.items()
     ]
-    whole = helper.make_graph(graph.nodes, "policy", declared, [action, *remembered], graph.constants)
+    whole = helper.make_graph(graph.nodes, "policy", declared, [action, *remembered, *parts], graph.constants)
     made = helper.make_model(
         whole, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION, producer_name="purejaxgdpo"
     )

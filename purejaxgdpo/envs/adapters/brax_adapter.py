@@ -1,15 +1,18 @@
 """Brax environments under our protocol, without Brax's training wrappers."""
 
 import contextlib
+import functools
 import io
+import re
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
 from jax import Array
+from jax.interpreters import partial_eval
 
 from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError, match
@@ -26,6 +29,8 @@ with contextlib.redirect_stdout(io.StringIO()):  # MJX prints a line about each 
     import brax.fluid
 
 _LAST_ACTION = "last_action_measured"  # Its ending tells `resume` that a checkpoint may lack it.
+# Brax's and Playground's training keeps all of `info` between episodes, and these count on that.
+_OUTLIVES_AN_EPISODE = re.compile(r"info/([^/]*curriculum|AutoResetWrapper_preserve_info)")
 
 jax_helpers.allow_old_clip(brax.fluid)  # Swimmer needs its forces.
 
@@ -35,6 +40,8 @@ class BraxEnv(Env):
 
     can_ask_again = tells_falls_apart = gives_final_observation = False  # See `GymnaxEnv`.
     only_metrics: Collection[str] = ()
+    held = 1  # For how many steps the source's own wrappers hold an action.
+    summed: Collection[str] = ()  # The logs that are terms though they have no prefix, and so add up over those.
 
     def __init__(
         self,
@@ -54,6 +61,14 @@ class BraxEnv(Env):
         self.reward_weights = dict.fromkeys(terms or traced.rewards, 1.0)
         if traced and warp.is_in(traced.state):  # Its model is none of its attributes.
             run_with(self, on_warp=True)
+            self._bind_physics()
+        names = jax_helpers.named_leaves(traced.state) if traced else ()
+        run_with(self, kept=tuple(filter(_OUTLIVES_AN_EPISODE.match, names)))
+
+    def sum_over_held_steps(self, names: Collection[str]) -> None:
+        """A step that is traced again costs seconds, so only where it changes something."""
+        if self.held > 1 and set(names) - set(self.terms):
+            self.summed = names
             self._bind_physics()
 
     def _bind_physics(self) -> None:
@@ -84,8 +99,13 @@ class BraxEnv(Env):
         return state, state.obs
 
     def _advance(self, key: Array, state: Any, action: Array) -> Step:
+        if logs.TALLY in state.info:
+            state = state.replace(info={**state.info, logs.TALLY: jax.tree.map(jnp.zeros_like, state.info[logs.TALLY])})
         after = self._step(state, action)
-        reward, terms, metrics = logs.split(after.reward, after.metrics, after.info)
+        reward, terms, metrics = logs.split(after.reward, logs.measured_in(after.info) | after.metrics, after.info)
+        earlier = after.info.get(logs.TALLY, {}).get("earlier", {})
+        terms = {name: x + earlier[name] if name in earlier else x for name, x in terms.items()}
+        metrics |= {name: metrics[name] + earlier[name] for name in metrics.keys() & earlier.keys() & set(self.summed)}
         terminated, truncated = logs.endings(after.done, after.info)
         if self.readers:
             terms = {name: read(after) for name, read in self.readers.items()}
@@ -107,6 +127,35 @@ class BraxEnv(Env):
             info={name: after.info.get(name, old) for name, old in state.info.items()},
         )
         return Step(carried, observation, terms, terminated, truncated, reward, metrics)
+
+    def check_effect(
+        self, change: Callable[[Any, Any], Any], values: Mapping[str, Any], option: str, each: bool
+    ) -> None:
+        """Refuse unless the physics of `change(source, values)` reads `each` of the values, or else any."""
+
+        def physics_after(values: Any, state: Any, action: Array) -> Any:
+            after = change(self.source, values).step(state, action)
+            own = getattr(after, "data", getattr(after, "pipeline_state", None))
+            return (after.obs, after.reward) if own is None else own
+
+        key = jax.eval_shape(jax.random.key, 0)
+        given = jax.eval_shape(lambda key: (self.reset(key)[0], self.action_space.random(key)), key)
+        traced = jax.make_jaxpr(physics_after)(values, *given)
+        is_read = partial_eval.dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals))[1]
+        unread = [name for name, read in zip(sorted(values), is_read, strict=False) if not read]
+        if unread and (each or len(unread) == len(values)):
+            raise InputError(
+                f"{option} would have no effect: the physics of a step doesn't read the model's "
+                f"{' or '.join(unread) if each else 'changed arrays'}. Either nothing depends on that, or the step "
+                "holds a model from when it was built, and must read `self.sys` or `self._mjx_model` instead."
+            )
+
+    def check_randomizer(self, each: bool) -> None:
+        if self.randomizer and not runtime(self).on_warp:
+            drawn = jax.eval_shape(
+                functools.partial(self.randomizer.draw, self.source), jax.eval_shape(jax.random.key, 0)
+            )
+            self.check_effect(self.randomizer.apply, drawn, "randomize", each)
 
     def reset_source(self, key: Array) -> Any:
         if self.randomizer:

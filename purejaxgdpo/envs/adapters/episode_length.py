@@ -33,9 +33,13 @@ def _is_limit(name: str, value: Any) -> bool:
     return np.ndim(value) == 0 and np.asarray(value).dtype.kind in ("iu" if name == "time_limit" else "iuf")
 
 
+def name_among(entries: Mapping[Any, Any]) -> str | None:
+    return next((name for name in _NAMES if _is_limit(name, entries.get(name))), None)
+
+
 def _path(params: Any, depth: int = 3) -> list[Any]:
     entries = _entries(params)
-    if name := next((name for name in _NAMES if _is_limit(name, entries.get(name))), None):
+    if name := name_among(entries):
         return [name]
     inner = ([name, *path] for name, entry in entries.items() if depth and (path := _path(entry, depth - 1)))
     return next(inner, [])

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.jax_helpers import named_leaves
 from purejaxgdpo.core.spaces import Box, Discrete, Space
 
 _MOST_COMBINATIONS = 1024
@@ -71,21 +72,46 @@ def actions(space: Any) -> tuple[Space, Callable[[Array], Any]]:
     return Box(low - margin, high + margin), unflatten
 
 
+def described_parts(space: Any) -> list[dict[str, Any]]:
+    """As plain data, the arrays of an action that `actions` has flattened. Empty if it has kept its form."""
+    parts = {name or "all": _as_box(part) for name, part in named_leaves(_tree(space)).items()}
+    if _tree(space) is space and (isinstance(actions(space)[0], Box) or not (parts["all"].shape or parts["all"].low)):
+        return []
+    ends = {name: [getattr(box, end).astype(str).tolist() for end in ("low", "high")] for name, box in parts.items()}
+    return [{"name": name, "bounds": ends[name], "integer": box.integer} for name, box in parts.items()]
+
+
+def boxes_of(parts: Sequence[Mapping[str, Any]]) -> dict[str, Box]:
+    bounds = (np.array(part["bounds"]).astype(np.float32) for part in parts)
+    return {x["name"]: Box(low, high, integer=x["integer"]) for x, (low, high) in zip(parts, bounds, strict=True)}
+
+
+def combinations(boxes: Mapping[str, Box]) -> np.ndarray:
+    """The flat action that each choice stands for."""
+    low, high = (np.concatenate([getattr(box, end).ravel() for box in boxes.values()]) for end in ("low", "high"))
+    return np.array(list(itertools.product(*map(np.arange, low, high + 1))), np.float32)
+
+
+def in_parts(parts: Sequence[Mapping[str, Any]], space: Space, action: Array) -> dict[str, Array]:
+    boxes = boxes_of(parts)
+    flat = jnp.asarray(combinations(boxes))[action] if isinstance(space, Discrete) else action
+    pieces = jnp.split(flat, list(itertools.accumulate(box.size for box in boxes.values()))[:-1], axis=-1)
+    shaped = {name: x.reshape((*x.shape[:-1], *boxes[name].shape)) for name, x in zip(boxes, pieces, strict=True)}
+    return {
+        name: jnp.clip(jnp.round(x), boxes[name].low, boxes[name].high).astype(int) if boxes[name].integer else x
+        for name, x in shaped.items()
+    }
+
+
 def _whole_type(space: Any) -> Any:
     return jax.dtypes.canonicalize_dtype(getattr(space, "dtype", None) or int)
 
 
 def categories(space: Any, shapes: Any) -> dict[str, int]:
     """The observation's discrete entries, as `Env.observation_categories`. A wrapper may have changed them since."""
-
-    def by_name(tree: Any) -> dict[str, Any]:
-        return {
-            jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in jax.tree.leaves_with_path(tree)
-        }
-
-    arrays = by_name(shapes)
+    arrays = named_leaves(shapes)
     return {
         name: int(part.n)
-        for name, part in by_name(_tree(space)).items()
+        for name, part in named_leaves(_tree(space)).items()
         if type(part).__name__ == "Discrete" and name in arrays and arrays[name].size == 1
     }

@@ -1,5 +1,6 @@
 """What another library's step reports beside its reward: scalars that it logs, and marks of a time limit."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,8 @@ from purejaxgdpo.core.settings import dotted
 PREFIXES = ("reward/", "reward_")
 # Each means a time limit in some environments, and is set at every fall in others. They travel among the metrics.
 DOUBTFUL_MARKS = ("info.time_out", "info.discount")
+TALLY = "_tally"  # In `info`: see `stand_ins.Tally`.
+_MEASURED = re.compile(r"(\w+_)?costs?(_\w+)?|(is_)?success")
 _LIMIT_MARKS = ("truncation", "TimeLimit.truncated", "timeout", "time_limit")
 _FINAL_OBSERVATIONS = ("final_observation", "final_obs", "terminal_observation")
 _BOOKKEEPING = (*_LIMIT_MARKS, *_FINAL_OBSERVATIONS, "truncated", "terminated", "time_out", "discount", "done", "steps")
@@ -31,6 +34,11 @@ def scalars(table: Mapping[str, Any]) -> dict[str, Array]:
 def measurements(info: Mapping[str, Any]) -> dict[str, Any]:
     """The entries of gymnax's `info` that no wrapper put there for its own books."""
     return {name: x for name, x in info.items() if name not in _BOOKKEEPING and not str(name).startswith(_LOGGERS)}
+
+
+def measured_in(info: Mapping[str, Any]) -> dict[str, Any]:
+    """Brax's `info` is for state. But safe-RL tasks put their cost there, and others their success."""
+    return {name: x for name, x in info.items() if _MEASURED.fullmatch(str(name))}
 
 
 def split(

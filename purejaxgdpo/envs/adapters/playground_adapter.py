@@ -61,7 +61,7 @@ def maker(name: str) -> Maker:
 
 def _build(name: str, options: Options) -> Env:
     from purejaxgdpo.envs.adapters import brax_adapter
-    from purejaxgdpo.envs.probe import adoption
+    from purejaxgdpo.envs.probe import foreign
     from purejaxgdpo.envs.probe.terms import read_by_formula
 
     registry = _registry()
@@ -80,7 +80,7 @@ def _build(name: str, options: Options) -> Env:
     env.task = (
         task_terms.matching(named, [term for term in env.terms if term != env.remainder_term]) or task_terms.AS_WRITTEN
     )
-    return with_action_repeat(env, adoption.own_repeat(source, options))
+    return with_action_repeat(env, foreign.own_repeat(source, options))
 
 
 def _impl(options: Options) -> str:
@@ -91,7 +91,9 @@ def _impl(options: Options) -> str:
         usual = "warp" if options.stored["warp"] and warp.can_run() else "jax"
     impl = match(options.own.get("impl", usual), ("jax", "warp"), "impl")
     if impl == "warp" and not warp.can_run():
-        raise InputError('impl = "warp" needs a CPU or an NVIDIA GPU, and an extra: pip install ".[warp]"')
+        raise InputError(
+            'impl = "warp" needs a CPU or an NVIDIA GPU that Warp supports, and an extra: pip install ".[warp]"'
+        )
     return impl
 
 

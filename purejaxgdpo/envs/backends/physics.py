@@ -12,6 +12,7 @@ from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.spaces import Discrete, Space
 from purejaxgdpo.envs.backends import warp
 from purejaxgdpo.envs.protocol import Env, Observation, Step, runtime
+from purejaxgdpo.envs.sim2real.randomization import unwrapped
 
 _EXAMPLES, _LONGEST_TRIAL, _RESETS = 64, 128, 20
 
@@ -52,7 +53,7 @@ class Physics:
         signature = name, layout, tuple(leaves), precision, jax.config.values["jax_enable_x64"]
         if signature not in self.programs:
             examples: Any = self._starts if name == "reset" else self._visited_states
-            label = f"{type(getattr(self.env, 'source', self.env)).__name__}.{name}"
+            label = f"{type(unwrapped(getattr(self.env, 'source', self.env))).__name__}.{name}"
             function, is_reset = self.functions[name], name == "reset"
             self.programs[signature] = kernels.Program(function, shapes, label, examples, self.notices, is_reset)
         return self.programs[signature]

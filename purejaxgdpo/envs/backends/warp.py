@@ -9,7 +9,6 @@ import dataclasses
 import functools
 import importlib.util
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -19,10 +18,10 @@ import numpy as np
 from jax import Array
 
 from purejaxgdpo.core import jax_helpers
+from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs.sim2real.randomization import unwrapped
 
 OVERFLOW = "warp_overflow"  # The metric: 1 on a step that lost contacts or constraints.
-_OF_BUFFERS = 0b11111  # The bits of Warp's `overflow` that are about njmax, naconmax and naccdmax.
 _CONTACTS_PER_WORLD = 48  # Warp's own guess for a robot on a plane.
 _worlds = jax.make_user_context(0)  # How many environments are being traced together. `jit` traces again for another.
 
@@ -36,7 +35,39 @@ def can_run() -> bool:
 
 
 def is_preferred() -> bool:
-    return is_installed() and "cuda" in jax.local_devices()[0].client.platform_version.casefold()
+    return is_installed() and "cuda" in jax.local_devices()[0].client.platform_version.casefold() and bool(_cards())
+
+
+def _cards() -> list[Any]:
+    """The GPUs as Warp sees them. None if the driver is too old for its build, or any card for its compiler."""
+    warp = _quiet_warp()
+    cards, oldest = warp.get_cuda_devices(), min(warp.get_cuda_supported_archs(), default=math.inf)
+    return cards if all(card.arch >= oldest for card in cards) else []
+
+
+def _quiet_warp() -> Any:
+    import warp
+
+    if warp.config.log_level == warp.LOG_INFO:  # It would print a line for each of its modules among our results.
+        warp.config.log_level = warp.LOG_WARNING
+    return warp
+
+
+def free_memory() -> int | None:
+    """Bytes on each GPU that JAX has not claimed. A step takes its working arrays from those."""
+    jax.block_until_ready(jnp.zeros(()))  # JAX claims its share at its first array.
+    return min(card.free_memory for card in _cards()) if is_preferred() else None
+
+
+def working_memory(model: Any, state: Any, worlds: int) -> int:
+    """Roughly those arrays' bytes, by their shapes in Warp's source: convex collisions', and then the solver's."""
+    total = 0
+    for packed in _find("_Packed", state):
+        sizes, rounds = dict(packed.fixed), getattr(getattr(model, "opt", None), "ccd_iterations", 35)
+        with _worlds(worlds):
+            total += _grown(sizes["naccdmax"]) * (16 * (10 + 2 * rounds) + 20 * (6 + 5 * rounds) + 96)
+        total += 4 * worlds * (6 * sizes["njmax"] + 2 * (getattr(model, "nv", 0) + 16) ** 2)
+    return total
 
 
 def take_over(source: Any) -> bool:
@@ -51,14 +82,14 @@ def is_in(state: Any) -> bool:
     return bool(_find("DataWarp", state))
 
 
-def report_overflow(means: Mapping[str, Any]) -> None:
+def stop_at_overflow(means: Mapping[str, Any]) -> None:
     """Takes results under the names of metrics.csv."""
     if np.any(means.get(f"metrics/{OVERFLOW}", 0) > 0):
-        warnings.warn(
+        raise InputError(
             "MuJoCo Warp's buffers overflowed, so contacts or constraints were lost and the physics is wrong. Raise "
             "njmax (for each environment) and naconmax (for all together): they are options of a Playground task, and "
-            f"arguments of mjx.make_data. The metric {OVERFLOW} is the share of such steps.",
-            stacklevel=1,
+            "arguments of mjx.make_data. If they are large enough, it is the buffer of a height field, of a contact "
+            'sensor or of a convex collision: simplify those shapes, or use impl = "jax".'
         )
 
 
@@ -94,10 +125,10 @@ def batched_as_one(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def packing(reset: Callable[..., Any], step: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """An environment's two functions, on states without the shared buffers."""
-    import warp
+    _quiet_warp()
+    from mujoco.mjx.third_party.mujoco_warp._src.types import OverflowType
 
-    if warp.config.log_level == warp.LOG_INFO:  # It would print a line for each of its modules among our results.
-        warp.config.log_level = warp.LOG_WARNING
+    of_buffers = int(OverflowType.ALL & ~(OverflowType.ITERATIONS | OverflowType.LS_ITERATIONS))
     declared: dict[str, int] = {}
 
     def packed_reset(key: Array) -> Any:
@@ -108,7 +139,7 @@ def packing(reset: Callable[..., Any], step: Callable[..., Any]) -> tuple[Callab
     def packed_step(key: Array, state: Any, action: Array) -> Any:
         before = _find("_Packed", state)
         after = step(key, _map("_Packed", _unpack, state), action)
-        flags = jnp.array([data.overflow & _OF_BUFFERS for data in _find("DataWarp", after.state)])
+        flags = jnp.array([data.overflow & of_buffers for data in _find("DataWarp", after.state)])
         forms = iter(before)
         state = _map("DataWarp", lambda data: _pack(data, dict(next(forms).fixed)), after.state)
         return after._replace(state=state, metrics={**(after.metrics or {}), OVERFLOW: 1.0 * flags.any()})

@@ -29,9 +29,9 @@ def fit(
     found = formulas.as_sum(reward, logged, offered)
     if len(found.factors) == 1 and not found.unlogged and len(logged) > 2:  # A logged total may hide its parts.
         parts = fit(reward, {name: x for name, x in logged.items() if name not in found.factors}, offered, samples, dt)
-        if len(parts.factors) > 1 and not parts.residual:
+        if len(parts.factors) > 1 and (parts.dormant or not parts.residual):
             return parts
-    constants = {name: x for name, x in logged.items() if isinstance(x, float)}
+    constants, is_proven = {name: x for name, x in logged.items() if isinstance(x, float)}, not found.unlogged
     if samples is not None and len(samples.reward):
         columns = {name: samples.logged[name] for name in logged if np.isfinite(samples.logged[name]).all()}
         found.factors = {name: factor for name, factor in found.factors.items() if name in columns}
@@ -51,7 +51,8 @@ def fit(
         return Reading()
     outside = [name for name in found.factors if found.inside_clip and name not in found.inside_clip]
     ordered = {name: float(f"{factors[name]:.7g}") for name in logged if name in factors}
-    return Reading(ordered, residual, reading.bounds(found.low, found.high), outside)
+    is_dormant = not (is_proven or residual)  # No trial can rule out a part that only a trained policy earns.
+    return Reading(ordered, residual or is_dormant, reading.bounds(found.low, found.high), outside, dormant=is_dormant)
 
 
 def _with_constants(

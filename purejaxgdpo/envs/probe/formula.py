@@ -18,6 +18,8 @@ from jax.extend import core
 from purejaxgdpo import kernels
 from purejaxgdpo.core.jax_helpers import is_key
 from purejaxgdpo.envs.protocol import Env
+from purejaxgdpo.kernels import stages
+from purejaxgdpo.kernels.fingerprint import fingerprint
 
 _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
 _UNCHANGED = ("reshape", "squeeze", "broadcast_in_dim", "reduce_sum", "copy", "stop_gradient", "slice", "concatenate")
@@ -54,14 +56,19 @@ class Formula(NamedTuple):
     terminated: Value
     truncated: Value
     observation: list[Value]
+    after: list[Value]  # The state's arrays.
+    before: list[Value] = []  # noqa: RUF012 - It is never changed.
 
 
-def trace(env: Env) -> Formula:
+def trace(env: Env, shared: bool = False) -> Formula:
+    """With `shared`, what the step computes twice is one node."""
+
     def outputs(key: Array, state: Any, action: Array) -> Formula:
         step = env.step(key, state, action)
         logged: Any = {**(step.metrics or {}), **step.rewards}
         ends: Any = step.terminated, step.truncated
-        return Formula(step.native_reward, logged, ends[0], ends[1], jax.tree.leaves(step.observation))  # type: ignore[arg-type]
+        arrays = jax.tree.leaves(step.observation), jax.tree.leaves(step.state)
+        return Formula(step.native_reward, logged, ends[0], ends[1], *arrays)  # type: ignore[arg-type]
 
     key = jax.eval_shape(jax.random.key, 0)
     state, action = kernels.shapes_of(
@@ -69,34 +76,41 @@ def trace(env: Env) -> Formula:
     )
     jaxpr, shapes = jax.make_jaxpr(outputs, return_shape=True)(key, state, action)
     inputs: list[Value] = [Node("input", size=aval.size) for aval in jaxpr.in_avals]
-    return jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(jaxpr, inputs))
+    found = jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(jaxpr, inputs, {} if shared else None))
+    return found._replace(before=inputs[1:-1])
 
 
-def _constant(array: Any) -> Value:
-    is_known = np.size(array) == 1 and not isinstance(array, jax.core.Tracer)
-    return float(np.asarray(array).item()) if is_known and not is_key(array) else Node("constant", size=np.size(array))
+def _constant(array: Any, known: dict[Any, Any] | None) -> Value:
+    if isinstance(array, jax.core.Tracer) or is_key(array):
+        return Node("constant", size=np.size(array))
+    if np.size(array) == 1:
+        return float(np.asarray(array).item())
+    node = Node("constant", size=np.size(array))
+    return node if known is None else known.setdefault(fingerprint(np.asarray(array)), node)
 
 
-def _evaluate(closed: Any, inputs: list[Value]) -> list[Value]:
+def _evaluate(closed: Any, inputs: list[Value], known: dict[Any, Any] | None) -> list[Value]:
     jaxpr = getattr(closed, "jaxpr", closed)
-    values = dict(zip(jaxpr.constvars, map(_constant, getattr(closed, "consts", ())), strict=True))
+    values = {var: _constant(x, known) for var, x in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True)}
     values.update(zip(jaxpr.invars, inputs, strict=True))
 
     def read(atom: Any) -> Value:
-        return _constant(atom.val) if isinstance(atom, core.Literal) else values[atom]
+        return _constant(atom.val, known) if isinstance(atom, core.Literal) else values[atom]
 
     for equation in jaxpr.eqns:
         name, params, operands = equation.primitive.name, equation.params, list(map(read, equation.invars))
         if isinstance(params.get("program"), kernels.Program):
-            results = _evaluate(params["program"].jaxpr, operands)
+            results = _evaluate(params["program"].jaxpr, operands, known)
         elif name == "custom_vmap_call":
-            results = _evaluate(params["call"], operands)
+            results = _evaluate(params["call"], operands, known)
         elif name in _CALLS or (name == "scan" and params["length"] == 1):
-            results = _evaluate(params.get("jaxpr") or params["call_jaxpr"], operands)
+            results = _evaluate(params.get("jaxpr") or params["call_jaxpr"], operands, known)
         elif name == "convert_element_type" and _loses_nothing(equation) and isinstance(operands[0], Node):
             results = operands
         else:
             results = [_apply(name, operands, output.aval) for output in equation.outvars]
+            if known is not None and not any(map(stages.is_large, core.jaxprs_in_params(params))):
+                results = known.setdefault((name, fingerprint(list(params.items())), *operands), results)
         values.update(zip(equation.outvars, results, strict=True))
     return list(map(read, jaxpr.outvars))
 
@@ -109,6 +123,8 @@ def _apply(name: str, operands: list[Value], aval: Any) -> Value:
     size = getattr(aval, "size", 0)
     if len(operands) == 1 and name in _UNCHANGED and size == getattr(operands[0], "size", 1):
         return operands[0]
+    if name == "add" and 0.0 in operands and size == getattr(other := operands[operands[0] == 0.0], "size", 1):
+        return other
     if size == 1 and name in ("and", "or") and 0.0 in operands and aval.dtype == bool:
         return 0.0 if name == "and" else operands[operands[0] == 0.0]
     if size == 1 and all(isinstance(x, float) for x in operands):
@@ -236,6 +252,24 @@ def comparisons(flag: Value) -> dict[Node, float]:
     """The comparisons with a known number that a flag is made of."""
     compared = (node for node in _ancestors([flag], _LOGIC) if node.operation in _COMPARISONS)
     return {node: number for node in compared for number in node.inputs if isinstance(number, float)}
+
+
+def depends_on(values: Collection[Value], node: Value) -> bool:
+    return any(x is node for x in _ancestors(values))
+
+
+def as_line(value: Value, of: Collection[Value]) -> tuple[Value, float, float] | None:
+    """One of these nodes, a factor and a constant, if `value` is that factor times the node plus that constant."""
+    if value in of:
+        return value, 1.0, 0.0
+    match value:
+        case Node("add" | "mul" as how, (float(x), inner) | (inner, float(x))) | Node(
+            "sub" | "div" as how, (inner, float(x))
+        ):
+            if (line := as_line(inner, of)) and x:
+                by, shift = {"add": (1, x), "sub": (1, -x), "mul": (x, 0), "div": (1 / x, 0)}[how]
+                return line[0], line[1] * by, line[2] * by + shift
+    return None
 
 
 def is_switched_by(values: Collection[Value], conditions: Collection[Node]) -> bool:

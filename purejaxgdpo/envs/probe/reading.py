@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxgdpo.core.rewards import RESIDUAL
+from purejaxgdpo.core.rewards import RESIDUAL, Rest
 from purejaxgdpo.envs.adapters import logs
 from purejaxgdpo.envs.protocol import Env, Step
 from purejaxgdpo.envs.wrappers import Wrapper, layers
@@ -31,6 +31,19 @@ class Reading:
     asks_again: bool = False  # See `GymnaxEnv`.
     resets_itself: bool = False
     as_is: bool = False  # See `Options.as_is`.
+    dormant: bool = False  # The residual was 0 throughout the trial. It is there for what a trained policy may earn.
+    rest: str = RESIDUAL  # The names of our own two terms, which give way to the user's.
+    clipped: str = CLIPPED
+    way: Sequence[str] = ()  # How it is unwrapped: see unwrapping.py.
+    kept: Sequence[str] = ()  # See `Runtime.kept`.
+
+    def with_free_names(self) -> "Reading":
+        taken = {logs.term_name(name) for name in self.factors}
+
+        def free(name: str) -> str:
+            return free(f"{name}_") if name in taken else name
+
+        return dataclasses.replace(self, rest=free(RESIDUAL), clipped=free(CLIPPED))
 
 
 class Read(Wrapper):
@@ -45,7 +58,8 @@ class Read(Wrapper):
             name if plain.count(term) > 1 else term: name for term, name in zip(plain, reading.factors, strict=True)
         }
         has_rest = reading.residual or reading.unrelated or reading.clip
-        extra = [CLIPPED] * bool(reading.residual and reading.clip) + [RESIDUAL] * bool(has_rest)
+        extra = [reading.clipped] * bool(reading.residual and reading.clip) + [Rest(reading.rest)] * bool(has_rest)
+        self.added = extra if reading.factors else []
         self.reward_weights = dict.fromkeys([*self.logged_as, *extra] if reading.factors else ["reward"], 1.0)
         self.remainder_term = extra[0] if reading.factors and (reading.clip or reading.unrelated) else None
 
@@ -56,14 +70,15 @@ class Read(Wrapper):
             term: self.reading.factors[name] * jnp.asarray(logged.pop(name), jnp.float32).reshape(())
             for term, name in self.logged_as.items()
         }
-        if CLIPPED in self.terms and CLIPPED not in terms:
+        if len(self.added) == 2:
             inside = sum(x for term, x in terms.items() if self.logged_as[term] not in self.reading.outside_clip)
-            terms[CLIPPED] = jnp.clip(inside, *self.reading.clip or ()) - inside
-        if RESIDUAL in self.terms:
-            others = jnp.stack([x for term, x in terms.items() if term != RESIDUAL])
+            terms[self.added[0]] = jnp.clip(inside, *self.reading.clip or ()) - inside
+        if self.added:
+            others = jnp.stack([x for term, x in terms.items() if term != self.added[-1]])
             rest = reward - others.sum()
-            # Rounding error is no signal, and a group's normalisation would blow it up.
-            terms[RESIDUAL] = jnp.where(jnp.abs(rest) <= 1e-6 * jnp.abs(others).sum(), 0.0, rest)
+            # Rounding error is no signal, and a group's normalisation would blow it up. Fitted factors have more.
+            rounding = (1e-4 if self.reading.dormant else 1e-6) * jnp.abs(others).sum()
+            terms[self.added[-1]] = jnp.where(jnp.abs(rest) <= rounding, 0.0, rest)
         marked = [jnp.asarray(logged[name]) > 0 for name in self.reading.marks]
         is_cut = jnp.logical_and(step.terminated, functools.reduce(jnp.logical_or, marked, jnp.array(False)))
         return step._replace(

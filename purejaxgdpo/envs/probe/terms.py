@@ -25,10 +25,15 @@ def stored_reading(options: Options) -> Reading | None:
 
 def read_by_formula(env: Env, options: Options) -> Env:
     """For Playground's own tasks, whose formulas say it all. So they load without compiling any physics."""
-    return Read(env, stored_reading(options) or terms_of(env, formula.trace(env), None, options))
+    return Read(env, stored_reading(options) or terms_of(env, None, options))
 
 
-def terms_of(env: Any, traced: Formula, samples: Samples | None, options: Options) -> Reading:
+def terms_of(env: Any, samples: Samples | None, options: Options) -> Reading:
+    reading = _found(env, formula.trace(env, shared=True), samples, options)
+    return reading if options.stored else reading.with_free_names()
+
+
+def _found(env: Any, traced: Formula, samples: Samples | None, options: Options) -> Reading:
     names = [name for name in (*env.terms, *env.metric_names) if name not in logs.DOUBTFUL_MARKS]
     dt = float(env.source.dt) if hasattr(env.source, "mjx_model") and hasattr(env.source, "dt") else 1.0
     if options.stored and options.as_is:
@@ -73,14 +78,14 @@ def with_named_terms(env: Env, options: Options) -> Env:
         return env
     named = _named(options.terms, [*env.terms, *env.metric_names])
     factors = {name: env.reward_weights.get(name, 1.0) if x is None else x for name, x in named.items()}
-    read = Read(env, Reading(factors, residual=factors != dict(env.reward_weights)), keep_names=True)
+    read = Read(env, Reading(factors, residual=factors != dict(env.reward_weights)).with_free_names(), keep_names=True)
     read.task = task_terms.matching(task_terms.declared(env), read.terms)
     return read
 
 
 def announce(reading: Reading, env: Env, file: str, options: Options) -> None:
-    if reading.residual:
-        notice = "the terms don't sum to the reward, so the rest is the term 'residual'."
+    if reading.residual and not reading.dormant:
+        notice = f"the terms don't sum to the reward, so the rest is the term {reading.rest!r}."
     elif env.terms and not reading.factors and options.terms is None:
         notice = (
             f"the reward is no sum of {', '.join(env.terms)}, so it stays one term. The option `terms` names others."
@@ -88,3 +93,17 @@ def announce(reading: Reading, env: Env, file: str, options: Options) -> None:
     else:
         return
     warnings.warn(f"{file}: {notice}", stacklevel=2)
+
+
+def report_missed(env: Env, means: Mapping[str, Any]) -> None:
+    """Takes results under the names of metrics.csv."""
+    if (
+        (read := layer_of(env))
+        and read.reading.dormant
+        and np.any(np.abs(means.get(f"rewards/{read.reading.rest}", 0)) > 0)
+    ):
+        warnings.warn(
+            f"The reward has a part that none of its logged terms holds. It is trained on as {read.reading.rest!r}. "
+            "Log it, and it gets a name of its own.",
+            stacklevel=1,
+        )

@@ -1,14 +1,17 @@
 """How a source marks its step limit, so that it is a truncation and has its true last observation."""
 
 import dataclasses
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs.adapters import logs
-from purejaxgdpo.envs.probe import formula
+from purejaxgdpo.envs.probe import formula, trial
 from purejaxgdpo.envs.probe.formula import Formula
 from purejaxgdpo.envs.probe.reading import Reading
 from purejaxgdpo.envs.probe.trial import Samples
@@ -47,7 +50,42 @@ def with_time_limit(reading: Reading, env: Any, traced: Formula, samples: Sample
         )
     if folded and declared and not env.tells_falls_apart and not reading.as_is:
         return dataclasses.replace(reading, own_clock=declared)
+    if not (declared or marks or reading.as_is or env.tells_falls_apart) and traced.truncated == 0.0:
+        return dataclasses.replace(reading, own_clock=min(_unmarked_limits(env, samples), default=None))
     return reading
+
+
+def _unmarked_limits(env: Any, samples: Samples) -> Iterator[int]:
+    """The steps at which a count of steps or of seconds ends every episode.
+
+    Where the task shows the time and pays at its end, that end is a part of the task, and no limit.
+    """
+    traced = formula.trace(env, shared=True)
+    counts = _counts(traced, samples, getattr(env.source, "dt", None))
+    for node, number in formula.comparisons(traced.terminated).items():
+        compared = next(x for x in node.inputs if isinstance(x, formula.Node))
+        if not (line := formula.as_line(compared, counts)):
+            continue
+        (at, first, tick), (_, factor, constant) = counts[line[0]], line
+        crossing = ((number - constant) / factor - first) / tick
+        is_rising = (node.inputs[0] is compared) == (factor * tick > 0)
+        must_pass = node.operation in (("gt", "le") if is_rising else ("lt", "ge")) and abs(tick) == 1
+        limit = math.floor(crossing) + 1 if must_pass else math.ceil(crossing - 0.02)  # Seconds add up inexactly.
+        shows_time = formula.depends_on(traced.observation, traced.before[at])
+        if not 2 <= limit < 2**31 - 2 or (shows_time and formula.depends_on([traced.reward], node)):
+            continue
+        if samples.length.max() >= min(limit, 4) and trial.samples(env, {at: tick * (limit - 2)}).length.max() <= 3:
+            yield limit
+
+
+def _counts(traced: Formula, samples: Samples, dt: Any) -> dict[formula.Value, tuple[int, float, float]]:
+    """The state's counts, before and after a step. Each has its place, its value at step 0, and its tick."""
+    counts: dict[formula.Value, tuple[int, float, float]] = {}
+    ticks = [1.0, -1.0, *([float(dt)] if isinstance(dt, float | jax.Array | np.floating) and np.ndim(dt) == 0 else [])]
+    for (at, values), tick in itertools.product(samples.scalars.items(), ticks):
+        if samples.length.max(initial=0) > 1 and np.ptp(first := values - tick * samples.length) < 1e-2 * abs(tick):
+            counts |= {traced.after[at]: (at, first[0] + tick, tick), traced.before[at]: (at, first[0], tick)}
+    return counts
 
 
 def _clocks(flag: formula.Value, limit: int | None, dt: Any = None) -> set[formula.Node]:

@@ -10,6 +10,7 @@ from jax import Array
 
 from purejaxgdpo import kernels
 from purejaxgdpo.core import devices, jax_helpers
+from purejaxgdpo.envs import wrappers
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.rollout import restarts, stepping
@@ -74,7 +75,7 @@ def roll_out(
 
     noise = space.noise(noise_key, length, len(batch.limit))
     batch, memory, records, steps = collect(env, batch, memory, act, noise, env_key)
-    return batch, memory, steps.taken(space, *records)
+    return batch, memory, steps.taken(space, *records, squash=squash)
 
 
 def collect(
@@ -127,8 +128,9 @@ def _step(env: Env, batch: Any, action: Array, key: Array) -> tuple[Batch, Trans
 
     done = transition.done
     spares = restarts.supplied(batch.spares, done, batch.limit - episode.length, next_starts)
+    first = wrappers.carried_over(env, episode.state, spares.episode.state, transition.finished)
     batch = batch._replace(
-        episode=jax_helpers.where(done, spares.episode, episode),
+        episode=jax_helpers.where(done, spares.episode._replace(state=first), episode),
         limit=jnp.where(done, stepping.step_limit(env), batch.limit),
         restarts=batch.restarts + done,
         spares=spares._replace(ready=spares.ready & ~done),

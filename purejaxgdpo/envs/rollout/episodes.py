@@ -39,7 +39,7 @@ def roll_out(
 
     noise = space.noise(noise_key, env.max_steps, count // devices.count())
     records, steps = collect(env, act, noise, env_key, same_start)
-    return steps.taken(space, *records)
+    return steps.taken(space, *records, squash=squash)
 
 
 def collect(
@@ -85,6 +85,7 @@ class Trial(NamedTuple):
     memory: Any
     last_rewards: Array  # [N, K]: of each episode's latest step.
     peak_rewards: Array  # [N, K]: its highest so far.
+    events: Array  # [N, M]: on how many steps each metric was not 0.
 
 
 def begin_trial(env: Env, policy: Policy, key: Array, numbers: Array, count: int, dials: Any = None) -> Trial:
@@ -93,7 +94,8 @@ def begin_trial(env: Env, policy: Policy, key: Array, numbers: Array, count: int
     memory = jax.vmap(lambda _: policy.memory)(numbers)
     last = jnp.zeros((len(numbers), len(env.terms)), jnp.float32)
     peak = jnp.full_like(last, jnp.finfo(last.dtype).min)
-    return Trial(jnp.int32(0), numbers, starts, numbers < count, jnp.zeros_like(numbers, bool), memory, last, peak)
+    running, events = numbers < count, jnp.zeros_like(starts.infinities_measured)
+    return Trial(jnp.int32(0), numbers, starts, running, jnp.zeros_like(running), memory, last, peak, events)
 
 
 def play(
@@ -112,7 +114,8 @@ def play(
         last = jax_helpers.where(step.valid, step.rewards, trial.last_rewards)
         peak = jax_helpers.where(step.valid, jnp.maximum(step.rewards, trial.peak_rewards), trial.peak_rewards)
         terminated = trial.terminated | step.terminated
-        return Trial(trial.time + 1, trial.numbers, episodes, running, terminated, memory, last, peak), None
+        events = trial.events + (step.readings[:, 0] != 0) * step.valid[:, None]
+        return Trial(trial.time + 1, trial.numbers, episodes, running, terminated, memory, last, peak, events), None
 
     marks = jax.tree.map(lambda _: False, trial)
     optional = marks.episodes._replace(state=jax.tree.map(lambda _: not whole_state, trial.episodes.state))
@@ -125,13 +128,14 @@ def trial_results(env: Env, trial: Trial, count: int) -> dict[str, Array]:
     return stepping.summarize(env, ended, ended.sound & counted, trial.terminated, ~ended.sound & counted)
 
 
-def trial_gaps(env: Env, trial: Trial, count: int) -> dict[str, Array]:
-    """For each metric, the shares of steps that its mean leaves out, and on which it was infinite."""
+def trial_metrics(env: Env, trial: Trial, count: int) -> dict[str, Array]:
+    """For each metric, its sum over an episode, and the shares of steps that lack it, have it infinite or not 0."""
     ended: Any = trial.episodes
     counted = ended.sound & (trial.numbers < count)
-    tallies = ended.length, ended.length[:, None] - ended.measured[:, 1], ended.infinities_measured
-    length, left_out, infinite = (moments.mean(x, counted) for x in tallies)
+    tallies = ended.length, ended.length[:, None] - ended.measured[:, 1], ended.infinities_measured, trial.events
+    length, left_out, infinite, events = (moments.mean(x, counted) for x in tallies)
     shares = {"left_out": moments.divide(left_out, length), "infinite": moments.divide(infinite, length)}
+    shares |= {"not_zero": moments.divide(events, length), "per_episode": moments.mean(ended.measured[:, 0], counted)}
     return {f"{key}/metrics/{name}": x[i] for key, x in shares.items() for i, name in enumerate(env.metric_names)}
 
 

@@ -48,9 +48,11 @@ class Transition(NamedTuple):
     logits: Any = None  # Of the policy. `roll_out` fills in this and the rest.
     action: Any = None  # As it was drawn, before the environment's bounds.
     log_prob: Any = None
+    entropy: Any = None
 
-    def taken(self, space: Space, logits: Array, action: Array) -> "Transition":
-        return self._replace(logits=logits, action=action, log_prob=space.distribution(logits).log_prob(action))
+    def taken(self, space: Space, logits: Array, action: Array, squash: bool = False) -> "Transition":
+        policy = space.distribution(logits, squash)
+        return self._replace(logits=logits, action=action, log_prob=policy.log_prob(action), entropy=policy.entropy())
 
     @property
     def done(self) -> Array:
@@ -120,6 +122,15 @@ def advance(env: Env, episode: Episode, action: Array, key: Array, limit: Array 
     return Episode(state, observation, sound, length, totals, measured, infinities), transition
 
 
+def trace_first_step(env: Env) -> None:
+    """It compiles nothing, and finds most faults of an environment."""
+
+    def first_step(key: Array) -> Any:
+        return advance(env, begin(env, key), env.action_space.random(key), key, 1)
+
+    jax.eval_shape(first_step, jax.eval_shape(jax.random.key, 0))
+
+
 def step_limit(env: Env) -> int:
     """`max_steps` as a number that an episode's clock can hold, also if it was written as 1e3."""
     return min(int(env.max_steps), 2**31 - 2)
@@ -145,10 +156,8 @@ def _as_before(new: Any, old: Array) -> Array:
 def episode_metrics(env: Env, transitions: Transition) -> dict[str, Array]:
     """Means over the whole episodes that ended in a batch, NaN if there were none, and the policy's entropy."""
     metrics = summarize(env, transitions, transitions.finished, transitions.terminated, transitions.broken)
-    if transitions.logits is not None:
-        metrics["entropy"] = moments.mean(
-            env.action_space.distribution(transitions.logits).entropy(), transitions.valid
-        )
+    if transitions.entropy is not None:
+        metrics["entropy"] = moments.mean(transitions.entropy, transitions.valid)
     return metrics
 
 

@@ -15,9 +15,9 @@ from purejaxgdpo.core.settings import Count, NonNegative, Range, coerce
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs import limits
 from purejaxgdpo.envs.backends import physics
-from purejaxgdpo.envs.protocol import Env, Observation, Step, run_with, traced_step
-from purejaxgdpo.envs.sim2real import curricula, dials
-from purejaxgdpo.envs.wrappers import Wrapper
+from purejaxgdpo.envs.protocol import Env, Observation, Step, run_with, runtime, traced_step
+from purejaxgdpo.envs.sim2real import curricula, dials, randomization
+from purejaxgdpo.envs.wrappers import Wrapper, innermost
 
 Delay = Annotated[int, Range(0, 1000)]
 
@@ -78,6 +78,8 @@ class Conditioned(Wrapper):
         self._check()
         self._bind_physics()
         traced_step(self)  # Says now what this environment can't do.
+        if (factors := {name: values[name] for name in dials.FACTORS if name in used}) and not runtime(self).on_warp:
+            innermost(self).check_effect(randomization.scaled, factors, f"Another {' or '.join(factors)}", each=True)
 
     def _check(self) -> None:
         given, seen = len(self.conditions.observation_noise), sum(x.size for x, _ in self._sensed_parts())

@@ -1,5 +1,6 @@
 """Domain randomisation: each episode gets a model of its own, by random factors or by the task's own randomiser."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from purejaxgdpo.core.errors import InputError, match_keys
 from purejaxgdpo.core.settings import Positive, coerce
 
 Ranges = Mapping[str, tuple[float, float]]
+_TABLE_SIZE = 1024
 
 
 class Randomizer(NamedTuple):
@@ -40,14 +42,30 @@ def randomizer(chosen: Ranges | bool | None, own: Callable[..., Any] | None = No
             "randomize = true takes the task's own randomiser, and this one has none. Give ranges, as in "
             "randomize.mass = [0.8, 1.2], or define domain_randomize(model, rng) in your file."
         )
-    return of_models(lambda model, key: own(model, jax.random.key_data(key)[None])) if chosen and own else None
+    return of_models(_one_or_a_table(own)) if chosen and own else None
+
+
+def _one_or_a_table(own: Callable[..., Any]) -> Callable[[Any, Array], tuple[Any, Any]]:
+    """A new model for each key. A function that can't be traced is run once instead, as Playground runs it."""
+    tables: list[tuple[Any, Any]] = []
+
+    def models(model: Any, key: Array) -> tuple[Any, Any]:
+        with contextlib.suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+            if not tables:
+                return own(model, jax.random.key_data(key)[None])
+        if not tables:
+            with jax.core.eval_context():
+                tables.append(own(model, jax.random.split(jax.random.PRNGKey(0), _TABLE_SIZE)))
+        return tables[0]
+
+    return models
 
 
 def of_models(models: Callable[[Any, Array], tuple[Any, Any]]) -> Randomizer:
     """Each episode takes one of a batch of models. Its state holds only the arrays in which they differ."""
 
     def draw_one(source: Any, key: Array) -> dict[str, Array]:
-        batch, in_axes = models(_model(source), key)
+        batch, in_axes = models(model_of(source), key)
         layout: Any = jax.tree.structure(batch)
         arrays, axes = jax.tree.leaves(batch), layout.flatten_up_to(in_axes)
         return {
@@ -57,13 +75,13 @@ def of_models(models: Callable[[Any, Array], tuple[Any, Any]]) -> Randomizer:
         }
 
     def apply(source: Any, drawn: Mapping[str, Array]) -> Any:
-        arrays, layout = jax.tree.flatten(_model(source))
+        arrays, layout = jax.tree.flatten(model_of(source))
         return _with_model(source, jax.tree.unflatten(layout, (drawn.get(str(i), x) for i, x in enumerate(arrays))))
 
     return Randomizer(draw_one, apply)
 
 
-def _model(source: Any) -> Any:
+def model_of(source: Any) -> Any:
     return getattr(unwrapped(source), _model_attribute(unwrapped(source)))
 
 
@@ -76,7 +94,7 @@ def _model_attribute(source: Any) -> str:
 
 def draw(source: Any, chosen: Ranges, key: Array) -> dict[str, Array]:
     """A factor for each body's mass, one for all friction, and one for each actuator's gain."""
-    model = _model(source)
+    model = model_of(source)
     shapes = {"friction": (), "gains": (model.nu,), "mass": (model.nbody,)}
     return {
         name: jax.random.uniform(jax.random.fold_in(key, stream), shape, minval=chosen[name][0], maxval=chosen[name][1])
@@ -87,14 +105,14 @@ def draw(source: Any, chosen: Ranges, key: Array) -> dict[str, Array]:
 
 def varied(source: Any, factors: Mapping[str, Array]) -> Any:
     """A copy of a Brax or Playground environment, wrappers included, whose model has the factors applied."""
-    model = _vary_mujoco(_model(source), factors)
+    model = _vary_mujoco(model_of(source), factors)
     is_brax = _model_attribute(source.unwrapped) == "sys"
     return _with_model(source, _vary_brax(model, factors, source.backend) if is_brax else model)
 
 
 def scaled(source: Any, factors: Mapping[str, Array]) -> Any:
     """`varied`, with one factor for the mass of all bodies."""
-    masses = {"mass": jnp.full(_model(source).nbody, factors["mass"])} if "mass" in factors else {}
+    masses = {"mass": jnp.full(model_of(source).nbody, factors["mass"])} if "mass" in factors else {}
     return varied(source, {**factors, **masses})
 
 

@@ -23,7 +23,7 @@ from purejaxgdpo.runner.training.program import BY_RUN
 
 _MOST_AT_ONCE, _STATE_BYTES = 1024, 2**26  # Of one case's episodes, and of all simulators.
 _COUNTS = ("episodes", "invalid_steps")
-_PER_STEP = ("per_step/", "metrics/", "left_out/", "infinite/")
+_PER_STEP = ("per_step/", "metrics/", "left_out/", "infinite/", "not_zero/")
 
 
 class Case(NamedTuple):
@@ -145,7 +145,7 @@ class Player:
     def _play_one(self, case: Case, until: Array, before: Arrays) -> tuple[Arrays, Any]:
         env, count, trial = self.env, self.count, flat_state.unflatten(self.template, before)
         trial = episodes.play(env, *self._policy_and_key(case), trial, self.greedy, until, self.films)
-        results = episodes.trial_results(env, trial, count) | episodes.trial_gaps(env, trial, count)
+        results = episodes.trial_results(env, trial, count) | episodes.trial_metrics(env, trial, count)
         results |= episodes.trial_conduct(env, trial, count, case.term_weights, self.is_task)
         return flat_state.flatten(trial), (trial.running.any(), results)
 

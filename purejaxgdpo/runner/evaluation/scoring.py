@@ -11,13 +11,15 @@ from purejaxgdpo.core import rewards
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs import limits
 from purejaxgdpo.envs.backends import warp
+from purejaxgdpo.envs.probe import terms
 from purejaxgdpo.runner.evaluation.player import Case, Player
 from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage.flat_state import Arrays
 from purejaxgdpo.runner.training import program
 
 _IDLE_STEPS = 1000  # Enough to tell what doing nothing earns per step.
-UNLOGGED = ("left_out/", "infinite/", "peak/", "idle/", "goal_rate", "lost_steps")  # They are only in summary.json.
+# These are only in summary.json.
+UNLOGGED = ("left_out/", "infinite/", "not_zero/", "per_episode/", "peak/", "idle/", "goal_rate", "lost_steps")
 
 
 def scores(
@@ -42,11 +44,12 @@ def result(run: Run, update: int, diverged_at: int, evaluation: Mapping[str, flo
     """A run's entry in summary.json."""
     diverged = bool(diverged_at) or not math.isfinite(evaluation["return"])
     finished = update == run.updates
-    warp.report_overflow(evaluation)
+    warp.stop_at_overflow(evaluation)
+    terms.report_missed(run.env, evaluation)
 
     weighted = [weight * evaluation[f"rewards/{term}"] for term, weight in run.env.reward_weights.items()]
     if not diverged and abs(evaluation["return"] - sum(weighted)) > 1e-3 * sum(map(abs, weighted)):
-        notice = "The terms miss a part of the reward that the probe never saw, so it was not trained on. Add a term."
+        notice = "The terms don't add up to the native reward. Only they are trained on, so add one for the rest."
         warnings.warn(notice, stacklevel=2)
 
     def figure(name: str) -> float | None:
@@ -61,6 +64,8 @@ def result(run: Run, update: int, diverged_at: int, evaluation: Mapping[str, flo
         "rewards": {term: figure(f"rewards/{term}") for term in run.env.terms},
         "rewards_per_step": {term: figure(f"per_step/{term}") for term in run.env.terms},
         "metrics": {name: figure(f"metrics/{name}") for name in run.env.metric_names},
+        "metrics_per_episode": {name: figure(f"per_episode/metrics/{name}") for name in run.env.metric_names},
+        "events": [name for name in run.env.metric_names if 0 < evaluation[f"not_zero/metrics/{name}"] <= 0.5],
         "targets": limits.verdicts(run.limits, {name: figure(name) for name in evaluation}),
         "episode_length": figure("episode_length"),
         "fall_rate": figure("fall_rate"),

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import warnings
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -14,11 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purejaxgdpo.core import jax_helpers, preferences, training
+from purejaxgdpo.core import jax_helpers, preferences
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import Env
+from purejaxgdpo.envs.adapters import foreign_spaces
 from purejaxgdpo.envs.description import Described
 from purejaxgdpo.envs.protocol import hidden_keys
+from purejaxgdpo.envs.wrappers import innermost
 from purejaxgdpo.runner.evaluation import scoring
 from purejaxgdpo.runner.evaluation.player import Case, Player
 from purejaxgdpo.runner.evaluation.saved_policy import SavedPolicy
@@ -130,7 +131,10 @@ class TrainedPolicy:
         self, observation: Any, key: Array | None = None, preference: Mapping[str, Any] | None = None
     ) -> Array:
         if jax.tree.leaves(self.memory):
-            warnings.warn("This policy has a memory, which a plain call starts afresh. Use its `step`.", stacklevel=2)
+            raise InputError(
+                "This policy has a memory, which a plain call would lose. Use its `step`, and pass on what that gives: "
+                "action, memory = policy.step(observation, memory), with None at an episode's start."
+            )
         return self.step(observation, None, key, preference)[0]
 
     def step(
@@ -165,12 +169,23 @@ class TrainedPolicy:
         memory, actions = self._actions(memory, rows, None if key is None else jax.random.split(key, count), shares)
         return jax.tree.map(lambda x: x.reshape(leading + x.shape[1:]), (actions, memory))
 
+    def action_parts(self, action: Any) -> dict[str, Array]:
+        """An action, or a stack of them, as the entries of the environment's own Dict or Tuple of actions."""
+        if not (parts := self.parts):
+            raise InputError("This environment's action is one array, which is what the policy gives.")
+        return foreign_spaces.in_parts(parts, self.interface.action_space, jnp.asarray(action))
+
+    @property
+    def parts(self) -> list[dict[str, Any]]:
+        """The name, the bounds and the type of each of `action_parts`. Empty where an action is one array."""
+        return getattr(innermost(self.interface), "action_parts", [])
+
     def _under(self, shares: Any) -> Any:
         return self.saved(jax.tree.map(jnp.asarray, self._case.arrays), self._case.floats, shares)
 
     def _action(self, memory: Any, observation: Any, key: Array | None, shares: Array | None) -> tuple[Any, Array]:
         act = self.act if shares is None else self._under(shares).act
-        with training.precision(self.config):
+        with jax.default_matmul_precision("highest"):  # So that it acts alike on every device, and as its export.
             return act(memory, self.interface.flatten(observation), key)
 
 

@@ -12,7 +12,7 @@ import jax
 from purejaxgdpo.envs.adapters import playground_adapter
 
 _FROM_BRAX = {
-    "num_timesteps": "total_steps",
+    "gae_lambda": "gae_lambda",
     "num_envs": "num_envs",
     "unroll_length": "rollout_steps",
     "num_minibatches": "minibatches",
@@ -26,10 +26,19 @@ _FROM_BRAX = {
     "policy_hidden_layer_sizes": "hidden_sizes",
     "value_hidden_layer_sizes": "critic_sizes",
 }
-# What Brax's PPO does where Playground says nothing. Its entropy bonus is only bounded for squashed actions.
+# What Brax's PPO does where Playground says nothing, under Brax's names.
 _BRAX_DEFAULTS: dict[str, Any] = {
+    "action_repeat": 1,
+    "clipping_epsilon": 0.3,
+    "gae_lambda": 0.95,
+    "max_grad_norm": 1e9,  # It clips nothing.
+    "policy_hidden_layer_sizes": (32,) * 4,
+    "value_hidden_layer_sizes": (256,) * 5,
+}
+_AS_BRAX_ALWAYS: dict[str, Any] = {
     "activation": "swish",
-    "clip_range": 0.3,
+    "anneal_learning_rate": False,
+    "initial_std": 0.694,
     "squash_actions": True,
     "state_dependent_std": True,
 }
@@ -115,9 +124,12 @@ def _of_robot(algorithm: str, robot: Mapping[str, Any], chosen: Mapping[str, Any
 def _of_playground(task: str, chosen: Mapping[str, Any], size: Size) -> dict[str, Any]:
     if not (tuned := playground_adapter.tuned_settings(task)):
         return {}
-    theirs = {**tuned, **tuned.get("network_factory", {})}
-    settings = _BRAX_DEFAULTS | {ours: theirs[name] for name, ours in _FROM_BRAX.items() if name in theirs}
-    if size == "cpu":
+    theirs = {**_BRAX_DEFAULTS, **tuned, **tuned.get("network_factory", {})}
+    settings = _AS_BRAX_ALWAYS | {ours: theirs[name] for name, ours in _FROM_BRAX.items() if name in theirs}
+    settings["total_steps"] = theirs["num_timesteps"] // theirs["action_repeat"]  # Brax counts the simulator's steps.
+    if size == "accelerator":  # Brax unrolls again and again, until it has a batch_size for each minibatch.
+        settings["rollout_steps"] *= theirs["batch_size"] * theirs["num_minibatches"] // theirs["num_envs"]
+    else:
         settings |= {name: min(settings[name], most) for name, most in _MOST_ON_A_CPU.items()}
         wide = [x for x in ("hidden_sizes", "critic_sizes") if max(settings.get(x, [0])) > max(_WIDEST_ON_A_CPU)]
         settings |= dict.fromkeys(wide, _WIDEST_ON_A_CPU)

@@ -8,14 +8,10 @@ import jax
 import jax.numpy as jnp
 from flax import traverse_util
 
-from purejaxgdpo.core.jax_helpers import is_key
+from purejaxgdpo.core.jax_helpers import is_key, named_leaves, path_name
 from purejaxgdpo.core.moments import Moments
 
 Arrays = dict[str, Any]
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 def shapes(state: Any) -> Any:
@@ -31,13 +27,9 @@ def forms(arrays: Mapping[str, Any], leading_axes: int = 0) -> dict[str, str]:
     return {name: f"{x.dtype}{list(x.shape[leading_axes:])}" for name, x in arrays.items()}
 
 
-def named(state: Any) -> Arrays:
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
-
-
 def flatten(state: Any) -> Arrays:
     """Without empty arrays, of which MJX has many, since XLA drops their sharding."""
-    leaves = {name: jnp.asarray(leaf) for name, leaf in named(state).items()}
+    leaves = {name: jnp.asarray(leaf) for name, leaf in named_leaves(state).items()}
     return {
         name: jax.random.key_data(x) if is_key(x) else jnp.asarray(x, x.dtype) for name, x in leaves.items() if x.size
     }
@@ -45,7 +37,7 @@ def flatten(state: Any) -> Arrays:
 
 def unflatten(template: Any, arrays: Mapping[str, Any]) -> Any:
     def restore(path: Any, like: Any) -> Any:
-        array = arrays[_name(path)] if like.size else jnp.zeros(like.shape, like.dtype)
+        array = arrays[path_name(path)] if like.size else jnp.zeros(like.shape, like.dtype)
         return jax.random.wrap_key_data(array, dtype=like.dtype) if is_key(like) else array
 
     return jax.tree.map_with_path(restore, template)

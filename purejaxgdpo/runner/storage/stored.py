@@ -11,10 +11,10 @@ from typing import Any
 import jax
 
 from purejaxgdpo.core import preferences, rewards, schedules
-from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.envs import Env, registry
 from purejaxgdpo.envs.description import Described, describe
-from purejaxgdpo.envs.options import Maker
+from purejaxgdpo.envs.options import Maker, resolve
 from purejaxgdpo.envs.wrappers import with_runtime
 from purejaxgdpo.runner.evaluation.saved_policy import SavedPolicy
 from purejaxgdpo.runner.experiment import algorithm_files, plan
@@ -102,6 +102,9 @@ class Stored:
     def _env(self, entry: Mapping[str, Any]) -> Env:
         """On the physics that the run began with, where this machine has that."""
         program, maker = self.record["programs"][entry["program"]], self._maker
+        if program.get("passes_on_conditions"):  # Its function got them, whether it read them or not.
+            probe = maker.reads
+            maker = maker._replace(reads=lambda name, own: name not in self.overrides or probe(name, own))
         base = records.env_options(self.record, self.settings.env_options, maker.defaults)
         options = plan.env_options(dataclasses.replace(self.settings, env_options=base), entry["grid"], maker)
         if (key := _text(options)) not in self._envs:
@@ -115,6 +118,8 @@ class Stored:
                 env = registry.build(self.settings.env, maker._replace(build=build), options)
             finally:
                 self.copies.report_changes()
+            if any(plain(name).startswith("randomize") for name in self.overrides):
+                registry.check_randomizer(env, resolve(options, maker).randomize)
             if self.overrides:
                 self._check_fit(env, program["environment"] or describe(Stored(self.folder).run(entry["id"]).env))
             self._envs[key] = env if program["kernel"] or self.overrides else with_runtime(env, kernel=False)

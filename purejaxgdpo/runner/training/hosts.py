@@ -25,13 +25,19 @@ Result = TypeVar("Result")
 
 def configure() -> None:
     """One CPU device per core, and a persistent compilation cache, unless the environment says otherwise."""
-    if "JAX_NUM_CPU_DEVICES" not in os.environ and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+    if _chooses_cpu_devices():
         jax.config.update("jax_num_cpu_devices", machine.cores())
+    if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms.split(","):
+        jax.config.update("jax_platforms", f"{platforms},cpu")  # The first stays the default. `doctor` needs both.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("purejaxgdpo"))
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     _replace_damaged_cache_entries()
+
+
+def _chooses_cpu_devices() -> bool:
+    return "JAX_NUM_CPU_DEVICES" not in os.environ and "device_count" not in os.environ.get("XLA_FLAGS", "")
 
 
 @functools.cache
@@ -65,7 +71,19 @@ def connect(coordinator: str | None, processes: int | None, process_id: int | No
             cluster_detection_method="deactivate",
             coordinator_bind_address=coordinator if local else None,  # Don't listen to the network for a local trial.
         )
+    _agree_on_cpu_devices()
     _cache_only_if_shared()
+
+
+def _agree_on_cpu_devices() -> None:
+    """JAX needs as many on each host. They are not made yet, so only its coordinator can carry the counts."""
+    from jax._src.distributed import global_state
+
+    client: Any = global_state.client
+    client.key_value_set(f"cores/{global_state.process_id}", str(machine.cores()))
+    counts = [int(client.blocking_key_value_get(f"cores/{x}", 300_000)) for x in range(global_state.num_processes)]
+    if _chooses_cpu_devices():
+        jax.config.update("jax_num_cpu_devices", min(counts))
 
 
 def _cache_only_if_shared() -> None:

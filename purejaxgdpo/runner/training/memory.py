@@ -8,6 +8,10 @@ from typing import Any
 import jax
 import psutil
 
+from purejaxgdpo.core.jax_helpers import named_leaves
+from purejaxgdpo.envs.backends import warp
+from purejaxgdpo.envs.protocol import runtime
+from purejaxgdpo.envs.wrappers import innermost
 from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage import flat_state
 
@@ -18,10 +22,20 @@ def estimate(run: Run, template: Any) -> int:
     """Bytes for one run, from shapes alone: copies of the state, the batch, and activations over the whole batch."""
     hidden = sum(run.fields.hidden_sizes)
     if hasattr(template, "critic"):  # Its own layers, an encoder and a GRU show in its weights.
-        weights = flat_state.named(template.critic)
+        weights = named_leaves(template.critic)
         hidden = max(hidden, sum(x.shape[0] for x in weights.values() if x.ndim == 2) - run.env.observation_size)
     per_step = 4 * run.env.observation_size + 6 * run.env.action_space.size + 8 * len(run.env.terms) + 2 * hidden
     return 8 * flat_state.size(template) + 4 * per_step * run.steps_per_update
+
+
+def most_runs_for_warp(run: Run, split: int) -> int | None:
+    """How many runs Warp's own memory holds, over all GPUs. None where it sets no bound."""
+    if not runtime(run.env).on_warp or (free := warp.free_memory()) is None:
+        return None
+    inner = innermost(run.env)
+    model = getattr(getattr(inner, "source", inner), "mj_model", None)
+    need = warp.working_memory(model, run.env._step_shapes.state, run.fields.num_envs // split)
+    return max(1, int(0.8 * free) // max(need, 1)) * (jax.device_count() // split)
 
 
 def available() -> int:
@@ -57,6 +71,6 @@ def describe(size: float) -> str:
 
 def is_out_of_memory(error: Exception) -> bool:
     on_device = isinstance(error, jax.errors.JaxRuntimeError) and re.search(
-        "RESOURCE_EXHAUSTED|Out of memory", str(error)
+        "RESOURCE_EXHAUSTED|Out of memory|Failed to allocate", str(error)
     )
     return isinstance(error, MemoryError) or bool(on_device)

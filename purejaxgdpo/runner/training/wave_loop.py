@@ -12,6 +12,7 @@ import numpy as np
 from purejaxgdpo.core import preferences
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs.backends import warp
+from purejaxgdpo.envs.probe import terms
 from purejaxgdpo.envs.rollout import restarts
 from purejaxgdpo.runner.evaluation import scoring
 from purejaxgdpo.runner.evaluation.player import Player
@@ -82,7 +83,9 @@ class WaveLoop:
                 if count > 1:
                     self.player()
                 rows = self._record(count, *hosts.fetch(logs))
-                warp.report_overflow(dict(zip(self.trainer.metric_names, rows.T, strict=True)))
+                by_name = dict(zip(self.trainer.metric_names, rows.T, strict=True))
+                warp.stop_at_overflow(by_name)
+                terms.report_missed(self.runs[0].env, by_name)
                 progress.show(count * steps_per_update, self.trainer.metric_names, rows)
                 chunk = pacing.next_chunk(count, time.monotonic() - began, self.trainer.longest_chunk, chunk_seconds)
 

@@ -51,6 +51,8 @@ class Sweep:
             memory.wave_size(len(runs), need, self.budget, jax.device_count() // split)
             for runs, need, split in zip(plan.programs, self.needs, self.splits, strict=True)
         ]
+        bounds = map(memory.most_runs_for_warp, firsts, self.splits)
+        self.sizes = [min(size, most or size) for size, most in zip(self.sizes, bounds, strict=True)]
         self.compiled: dict[tuple[int, int], tuple[program.Trainer, Callable[[], Player]]] = {}
 
     def _split(self, runs: list[Run], is_new: bool) -> int:

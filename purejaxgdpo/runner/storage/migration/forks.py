@@ -19,6 +19,7 @@ import jax
 from purejaxgdpo.core import policies, settings
 from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.jax_helpers import named_leaves
 from purejaxgdpo.runner.evaluation import saved_policy
 from purejaxgdpo.runner.storage import flat_state
 from purejaxgdpo.runner.storage.migration import records
@@ -97,4 +98,4 @@ def _fits(entry: Mapping[str, Any], env: Any, shapes: Any, objectives: int) -> b
     network = saved_policy.SavedPolicy(entry, env, objectives).network
     params = jax.eval_shape(network.init, jax.random.key(0), jax.numpy.zeros(objectives + env.observation_size))
     actor = {name: x for name, x in shapes.items() if name.startswith("actor/")}
-    return flat_state.forms(flat_state.named({"actor": params})) == flat_state.forms(actor)
+    return flat_state.forms(named_leaves({"actor": params})) == flat_state.forms(actor)

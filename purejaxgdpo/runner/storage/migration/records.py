@@ -66,6 +66,7 @@ def _built_in(record: Mapping[str, Any], folder: Path) -> str | None:
 def _program(program: dict[str, Any], config: Mapping[str, Any], built_in: str | None) -> dict[str, Any]:
     usual: Any = {"objectives": [], "metrics": {}, "remainder": None, "robot": False, "kernel": False, "warp": False}
     new = usual | {"environment": None, "reading": None, "as_is": "reading" not in program} | program
+    new["passes_on_conditions"] = True
     new.setdefault("task", [term for term in program["terms"] if term != new["remainder"]])
     new["policy"] = {"actor": usual_actor(config)} if built_in else None
     if described := new["environment"]:
@@ -110,6 +111,7 @@ def env_options(record: Mapping[str, Any], options: Mapping[str, Any], defaults:
 
 def result(entry: dict[str, Any]) -> dict[str, Any]:
     """A run's entry in summary.json. What was not measured then is empty."""
+    entry = entry | {name: entry.get(name, empty) for name, empty in (("metrics_per_episode", {}), ("events", []))}
     if "task" in entry:
         return entry
     task = {"terms": list(entry["rewards"]), "return": entry["return"], "peak": {}, "idle": {}}
