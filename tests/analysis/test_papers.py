@@ -153,6 +153,6 @@ def test_seeds_that_log_at_different_steps_have_a_smooth_mean(finished, tmp_path
 
 def test_a_term_called_task_is_no_environment(finished, tmp_path):
     (ours,) = results.load([finished])
-    ours = dataclasses.replace(ours, final=ours.final.rename(columns={"rewards/progress": "rewards/task"}))
+    ours = dataclasses.replace(ours, program=ours.program | {"terms": {"task": 1.0}})
     (method,) = baseline(finished, tmp_path, "seed,return,task\n0,1,0.5\n", [ours])
     assert method.final["rewards/task"].tolist() == [0.5]

@@ -229,4 +229,6 @@ def test_a_squashed_actions_entropy_is_braxs(mean, std):
     estimate = NormalTanhDistribution(1).entropy(theirs, jax.random.PRNGKey(0)).mean()
     logits = jnp.array([mean, 0.0, np.log(std), 0.0])
     ours = Box(np.array([-3, -np.inf]), np.array([1, np.inf])).distribution(logits, squash=True).entropy()
-    assert ours - 0.5 * np.log(2 * np.pi * np.e) == pytest.approx(estimate, abs=0.03)  # Less the unbounded action's.
+    assert ours - 0.5 * np.log(2 * np.pi * np.e) == pytest.approx(
+        float(estimate), abs=0.03
+    )  # Less the unbounded action's.

@@ -43,7 +43,7 @@ def test_rounding_is_no_residual_and_no_terms_means_one():
 
 def test_braxs_training_wrappers_are_taken_off_and_obeyed():
     steps = play(envs.make(f"{FILE}:created"), 3)
-    np.testing.assert_array_equal(steps.next_observation.ravel(), [2, 4, 2])
+    np.testing.assert_array_equal(steps.next_observation.ravel(), [2, 4, 6])  # Brax's reset keeps `info`.
     assert steps.truncated[1] and not steps.terminated.any()
 
 

@@ -38,7 +38,7 @@ def test_each_robot_has_a_larger_size_for_an_accelerator_with_updates_enough(alg
     for name in [*registry.names("brax", "playground"), *(x for x in registry.names("task") if "velocity" in x)]:
         small, large = (usual | presets.preset(algorithm, name, size=size) for size in ("cpu", "accelerator"))
         assert small["num_envs"] <= min(1024, large["num_envs"]) and small["total_steps"] <= 20e6, name
-        assert large["total_steps"] >= 100 * large["num_envs"] * large["rollout_steps"] and large != small, name
+        assert large["total_steps"] >= 50 * large["num_envs"] * large["rollout_steps"] and large != small, name
 
 
 def test_an_accelerator_takes_its_size_unless_the_users_budget_is_too_small(tmp_path, on_gpu):

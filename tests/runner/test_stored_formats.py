@@ -35,7 +35,7 @@ def each(folders, quick):
 def assert_acts_as_stored(folder, stored):
     known = json.loads((stored.parent / "actions.json").read_text())[stored.name]
     observations = jax.tree.map(np.array, known["observations"], is_leaf=lambda x: isinstance(x, list))
-    np.testing.assert_allclose(purejaxgdpo.load_policy(folder)(observations), known["actions"], atol=2e-5)
+    np.testing.assert_allclose(purejaxgdpo.load_policy(folder).step(observations)[0], known["actions"], atol=2e-5)
 
 
 @each(FOLDERS, [f"{x.parent.name}/{x.name}" for x in FOLDERS if x.name.endswith("halfway")])

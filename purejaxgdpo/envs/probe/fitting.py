@@ -83,8 +83,9 @@ def _completed(found: Sum, columns: Columns, reward: np.ndarray, offered: Collec
     rest = reward - _total(found.factors, columns, reward)
     size = np.abs(reward) + sum(abs(factor) * np.abs(columns[name]) for name, factor in found.factors.items())
     others = {name: x for name, x in columns.items() if name not in found.factors}
-    if len(others) > 1:  # A logged total would explain everything.
-        others = {name: x for name, x in others.items() if not _is_multiple(x, reward)}
+    if len(others) > 1:  # A logged total would explain everything. So does a term, if no other has paid yet.
+        alone = offered if sum(map(_varies, others.values())) == 1 else ()
+        others = {name: x for name, x in others.items() if name in alone or not _is_multiple(x, reward)}
     unclipped = (reward > reward.min()) & (reward < reward.max())
     for rows in (unclipped, np.ones_like(unclipped)):
         if fitted := _exact(_rows(others, rows), rest[rows], size[rows], offered):

@@ -112,7 +112,12 @@ class Foreign:
                 original = comparison.Original.of_adapter(type(ours)(public, ours.params, ours.max_steps))
             except Exception:  # It was written for gymnax 0.0.9, and only runs as we run it.
                 return []
-        kept = comparison.kept_state(ours, original)
+        try:
+            kept = comparison.kept_state(ours, original)
+        except AttributeError:
+            if stack.has_guess or stack.has_own_wrapper:
+                raise
+            return []  # One library's wrappers around the other's state, which only run as we run them.
         if key:
             cache.store(key, kept)
         return kept

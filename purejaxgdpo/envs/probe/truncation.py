@@ -56,7 +56,7 @@ def with_time_limit(reading: Reading, env: Any, traced: Formula, samples: Sample
 
 
 def _unmarked_limits(env: Any, samples: Samples) -> Iterator[int]:
-    """The steps at which a count of steps or of seconds ends every episode.
+    """The steps from which on a count of steps or of seconds ends every episode.
 
     Where the task shows the time and pays at its end, that end is a part of the task, and no limit.
     """
@@ -64,7 +64,7 @@ def _unmarked_limits(env: Any, samples: Samples) -> Iterator[int]:
     counts = _counts(traced, samples, getattr(env.source, "dt", None))
     for node, number in formula.comparisons(traced.terminated).items():
         compared = next(x for x in node.inputs if isinstance(x, formula.Node))
-        if not (line := formula.as_line(compared, counts)):
+        if node.operation in ("eq", "ne") or not (line := formula.as_line(compared, counts)):
             continue
         (at, first, tick), (_, factor, constant) = counts[line[0]], line
         crossing = ((number - constant) / factor - first) / tick
