@@ -113,7 +113,7 @@ def partition(terms: Sequence[str], groups: Mapping[str, Sequence[str]], remaind
         for term in (term for pattern in patterns for term in expand(pattern, terms)):
             if home.setdefault(term, group) != group:
                 raise InputError(f"The term {term!r} is in two groups, {home[term]!r} and {group!r}. Keep it in one.")
-    for rest in (term for term in terms if isinstance(term, Rest) and term != remainder):
+    if (rest := next((term for term in terms if isinstance(term, Rest)), RESIDUAL)) != remainder:
         home.setdefault(rest, next(iter(groups)))
     if missing := [term for term in terms if term not in home and term != remainder]:
         raise InputError(

@@ -258,4 +258,5 @@ def test_gdpos_presets_fit_their_tasks_and_have_two_groups_where_there_are_two_t
 
 
 def test_a_name_may_hold_an_equals_sign():
-    assert flags.entries("--at-most", float, ["slip=0=0.5", "power=3,v>=2=1"]) == {"slip=0": 0.5, "power": 3, "v>=2": 1}
+    typed = flags.entries("--at-most", float, ["slip=0=0.5", "power=3,v>=2=1"])
+    assert typed == {"slip=0": "0.5", "power": "3", "v>=2": "1"}
