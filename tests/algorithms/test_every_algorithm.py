@@ -1,5 +1,6 @@
 """What must hold for each algorithm alike."""
 
+import dataclasses
 import re
 
 import jax
@@ -169,9 +170,10 @@ def test_the_warm_up_fits_in_the_budget():
 @pytest.mark.parametrize("algorithm", [gdpo, ppo, a2c, reinforce, grpo])
 def test_an_idle_squashed_action_settles_where_its_entropy_is_highest(algorithm):
     env = probes.Bandit(lambda action, key: {"pay": 0.0 * action[0]})
-    sizes = {"total_steps": 300 * 64, "num_envs": 64, "rollout_steps": 1, "hidden_sizes": (4,), "minibatches": 1}
+    sizes = {"num_envs": 64, "rollout_steps": 1, "hidden_sizes": (4,), "minibatches": 1}
     settings = sizes | {"squash_actions": True, "entropy_coef": 0.1, "initial_std": 0.3, "learning_rate": 0.03}
     config = algorithm.Config(**{name: x for name, x in settings.items() if hasattr(algorithm.Config, name)})
+    config = dataclasses.replace(config, total_steps=300 * budget.steps_per_update(config, env))
     state, metrics = jax.jit(algorithm.make_train(config, env))(jax.random.key(0))
     assert np.exp(state.actor["params"]["log_std"]) == pytest.approx(0.87, abs=0.1)
     assert 0.66 < metrics["entropy"][-1] / env.action_space.size < np.log(2)  # That of a uniform action.

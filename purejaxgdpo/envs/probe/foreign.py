@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
 from typing import Any, NamedTuple
 
@@ -23,7 +23,6 @@ from purejaxgdpo.envs.sim2real import randomization
 from purejaxgdpo.envs.wrappers import OwnClock, with_action_repeat, with_runtime
 from purejaxgdpo.kernels import cache
 
-_WAYS = ((BY_NAME,), (BY_NAME, OWN_LIMIT), (), (OWN_LIMIT,), (BY_NAME, BATCHED), (BY_NAME, BATCHED, OWN_LIMIT))
 _SHORT_EPISODE = 24  # Of the comparison, so that it reaches the limit before a robot falls.
 
 
@@ -57,14 +56,27 @@ class Foreign:
 
     def _first_that_agrees(self) -> tuple[_Adapted, Reading]:
         """Or the error of the first way, which is the usual one."""
-        usual, errors = Unwrapped(self.source, _WAYS[0]), []
-        ways = _WAYS if usual.has_own_wrapper or usual.source is not usual.public else _WAYS[::4]
-        for way in [()] if self.options.stored else ways:
+        errors = []
+        for way in self._ways():
             try:
                 return (adapted := self._adapted(way, self.options)), self._reading(adapted, way)
             except Exception as error:  # The user's code may fail in any way without the wrappers that it counts on.
                 errors.append(error)
         raise errors[0]
+
+    def _ways(self) -> Iterator[Sequence[str]]:
+        """The usual one, and then those that could make a difference."""
+        if self.options.stored:  # It was trained before readings were stored.
+            yield ()
+            return
+        yield (BY_NAME,)
+        usual = Unwrapped(self.source, [BY_NAME])
+        limits: list[tuple[str, ...]] = [(), (OWN_LIMIT,)] if usual.declared else [()]
+        yield from ((BY_NAME, *limit) for limit in limits[1:])
+        if usual.has_guess or usual.has_own_wrapper:
+            yield from limits
+        if not _takes_a_key(usual.public) and (usual.was_batched or _is_batched(self.source, self.params)):
+            yield from ((BY_NAME, BATCHED, *limit) for limit in limits)
 
     def _reading(self, adapted: _Adapted, way: Sequence[str]) -> Reading:
         (env, stack, declared), options = adapted, self.options
@@ -132,7 +144,7 @@ class Foreign:
 
     def _adapted(self, way: Sequence[str], options: Options, randomizes: bool = True) -> _Adapted:
         stack = Unwrapped(self.source, way, options.max_steps, repeats=not options.action_repeat)
-        if _is_batched(stack.source, self.params) or (BATCHED in way and _takes_a_key(stack.public)):
+        if _is_batched(stack.source, self.params):
             raise InputError(
                 f"{type(self.source).__name__}, or a wrapper inside it, steps many environments at once. Return a "
                 "single one, without the wrappers that batch or normalise it: training does both."
