@@ -57,6 +57,7 @@ def described(source: object) -> str:
         root = ElementTree.parse(file.name).getroot()
     for parent in root.iter():
         parent[:] = [child for child in parent if child.tag != "mesh" and "mesh" not in child.attrib]
+        parent.attrib.pop("input", None)  # A label of the actuators that an older MuJoCo refuses.
     steps = {"substeps": source.n_substeps, "action_scale": source._config.action_scale}
     return json.dumps({"xml": ElementTree.tostring(root, encoding="unicode"), **steps})
 
