@@ -31,7 +31,7 @@ def test_the_tutorial_ends_with_a_robot_that_works_in_plain_mujoco(tmp_path, mon
     assert seconds >= 6 and speed == pytest.approx(command, abs=0.25)
     assert "stands still" not in cli("resume", tmp_path / "runs" / "balancer").out
     limited, free = (summary(tmp_path / "runs" / name)["runs"] for name in ("balancer", "balancer-ppo"))
-    powers = sorted(run["metrics"]["power"] for run in limited)  # The evaluation is harder than a curriculum's end.
+    powers = sorted(run["metrics"]["power"] for run in limited)
     assert powers[1] <= 2.5 and powers[2] < 1.2 * 2.5 < min(run["metrics"]["power"] for run in free)
     assert json.loads((tmp_path / "runs/balancer/run.json").read_text("utf-8"))["kernel"]
     assert {"robustness.pdf", "robustness.tex", "pareto.pdf"} <= {
