@@ -120,9 +120,8 @@ def estimate(config: Config, env: Env, state: State, steps: Transition) -> retur
 
 
 def actor_loss(actor: Params, config: Config, env: Env, samples: Samples) -> tuple[Array, Metrics]:
-    now = env.action_space.distribution(
-        make_actor(config, env).apply(actor, samples.observation), config.squash_actions
-    )
+    logits = make_actor(config, env).apply(actor, samples.observation)
+    now = env.action_space.distribution(logits, config.squash_actions)
     gain = samples.advantages[..., 0] * now.log_prob(samples.action)
     return -jnp.mean(samples.valid * (gain + config.entropy_coef * now.entropy())), {}
 

@@ -130,9 +130,8 @@ def score_weights(config: Config, env: Env, state: State, observation: Array, to
 
 def actor_loss(actor: Params, config: Config, env: Env, samples: Samples) -> tuple[Array, Metrics]:
     """Summed over each episode and averaged over the episodes, so its gradient is minus the estimate itself."""
-    now = env.action_space.distribution(
-        make_actor(config, env).apply(actor, samples.observation), config.squash_actions
-    )
+    logits = make_actor(config, env).apply(actor, samples.observation)
+    now = env.action_space.distribution(logits, config.squash_actions)
     gain = samples.advantages * now.log_prob(samples.action) + config.entropy_coef * now.entropy()
     return -jnp.sum(samples.valid * gain, axis=0).mean(), {}
 

@@ -15,6 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.jax_helpers import path_name
 from purejaxgdpo.core.layers import Image
 from purejaxgdpo.core.spaces import Space
 
@@ -123,7 +124,7 @@ class Env(abc.ABC):
     def _parts(self, split: tuple[Observation, Observation]) -> list[tuple[Any, int | None]]:
         """Each array, and its number of categories if it is discrete."""
         return [
-            (part, self.observation_categories.get(jax.tree_util.keystr(path[1:], simple=True, separator="/")))
+            (part, self.observation_categories.get(path_name(path[1:])))
             for path, part in jax.tree.leaves_with_path(split)
         ]
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from purejaxgdpo.envs.protocol import Env
+from purejaxgdpo.envs.sim2real.randomization import unwrapped
 from purejaxgdpo.envs.wrappers import innermost, repeats
 
 _USUAL_STEP = 0.02  # Seconds, for an environment that doesn't say.
@@ -35,7 +36,7 @@ def robot(env: Env) -> Robot | None:
 
 
 def _attributes(source: Any) -> list[Any]:
-    return list(getattr(getattr(source, "unwrapped", source), "__dict__", {}).values())
+    return list(getattr(unwrapped(source), "__dict__", {}).values())
 
 
 def _is_physics(part: Any) -> bool:

@@ -62,6 +62,11 @@ def innermost_state(env: Env, state: Any) -> Any:
     return innermost_state(env.inner, env.inner_state(state)) if isinstance(env, Wrapper) else state
 
 
+def is_done(name: str) -> bool:
+    """Brax's flag, by which a wrapper knows that its step is an episode's first."""
+    return name.rpartition("/")[2] == "done"
+
+
 def carried_over(env: Env, last: Any, fresh: Any, finished: Array) -> Any:
     """`fresh` states, with those parts of the `last` ones that the source keeps, where an episode has `finished`."""
     if not (kept := runtime(env).kept):
@@ -70,7 +75,7 @@ def carried_over(env: Env, last: Any, fresh: Any, finished: Array) -> Any:
     places = jax_helpers.named_leaves(innermost_state(env, jax.tree.unflatten(layout, range(len(leaves)))))
     before = jax.tree.leaves(last)
     for name, at in ((name, places[name]) for name in kept if name in places):
-        was = jnp.ones_like(before[at]) if name.rpartition("/")[2] == "done" else before[at]  # Also at our step limit.
+        was = jnp.ones_like(before[at]) if is_done(name) else before[at]  # Also at our step limit.
         leaves[at] = jax_helpers.where(finished, was, leaves[at])
     return jax.tree.unflatten(layout, leaves)
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from purejaxgdpo.core.jax_helpers import path_name
 from purejaxgdpo.rules.weightings import Evidence
 
 SHAPE, BAND = 0.55, 1.2  # The noise falls fastest at first, and ends within this factor of its aim.
@@ -31,7 +32,7 @@ def narrowed(before: Any, after: Any, first: ArrayLike, last: ArrayLike, progres
     low, high = middle - share * np.log(BAND), middle + share * np.log(BAND)
 
     def inside(path: Any, old: Array, new: Array) -> Array:
-        if not jax.tree_util.keystr(path, simple=True, separator="/").endswith("/log_std"):
+        if not path_name(path).endswith("/log_std"):
             return new
         return jnp.where(active, jnp.clip(new, jnp.minimum(old, low), high), new)
 

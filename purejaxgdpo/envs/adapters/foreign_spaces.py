@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -41,6 +41,17 @@ def _as_box(space: Any) -> Box:
     return Box(space.low, space.high, shape, np.dtype(getattr(space, "dtype", float)).kind in "iub")
 
 
+def _flat_bounds(boxes: Collection[Box]) -> tuple[np.ndarray, np.ndarray]:
+    return np.concatenate([box.low.ravel() for box in boxes]), np.concatenate([box.high.ravel() for box in boxes])
+
+
+def _pieces(boxes: Collection[Box], flat: Array) -> list[Array]:
+    """A flat action, or a stack of them, as an array for each box. Whole numbers are rounded into their bounds."""
+    pieces = jnp.split(flat, list(itertools.accumulate(box.size for box in boxes))[:-1], axis=-1)
+    shaped = ((x.reshape((*x.shape[:-1], *box.shape)), box) for x, box in zip(pieces, boxes, strict=True))
+    return [jnp.clip(jnp.round(x), box.low, box.high) if box.integer else x for x, box in shaped]
+
+
 def actions(space: Any) -> tuple[Space, Callable[[Array], Any]]:
     """Our space, and the function from one of its actions to the source's.
 
@@ -48,17 +59,13 @@ def actions(space: Any) -> tuple[Space, Callable[[Array], Any]]:
     """
     parts, layout = jax.tree.flatten(_tree(space))
     boxes = list(map(_as_box, parts))
-    low, high = (np.concatenate([getattr(box, end).ravel() for box in boxes]) for end in ("low", "high"))
+    low, high = _flat_bounds(boxes)
 
     def unflatten(flat: Array) -> Any:
-        pieces = jnp.split(flat, list(itertools.accumulate(box.size for box in boxes))[:-1])
-        typed = (
-            jnp.clip(jnp.round(x.reshape(box.shape)), box.low, box.high).astype(_whole_type(part))
-            if box.integer
-            else x.reshape(box.shape)
-            for x, box, part in zip(pieces, boxes, parts, strict=True)
+        pieces = zip(_pieces(boxes, flat), boxes, parts, strict=True)
+        return jax.tree.unflatten(
+            layout, (x.astype(_whole_type(part)) if box.integer else x for x, box, part in pieces)
         )
-        return jax.tree.unflatten(layout, typed)
 
     if all(map(_is_choice, parts)):
         sizes = [int(size) for size in high - low + 1]
@@ -88,19 +95,15 @@ def boxes_of(parts: Sequence[Mapping[str, Any]]) -> dict[str, Box]:
 
 def combinations(boxes: Mapping[str, Box]) -> np.ndarray:
     """The flat action that each choice stands for."""
-    low, high = (np.concatenate([getattr(box, end).ravel() for box in boxes.values()]) for end in ("low", "high"))
+    low, high = _flat_bounds(boxes.values())
     return np.array(list(itertools.product(*map(np.arange, low, high + 1))), np.float32)
 
 
 def in_parts(parts: Sequence[Mapping[str, Any]], space: Space, action: Array) -> dict[str, Array]:
     boxes = boxes_of(parts)
     flat = jnp.asarray(combinations(boxes))[action] if isinstance(space, Discrete) else action
-    pieces = jnp.split(flat, list(itertools.accumulate(box.size for box in boxes.values()))[:-1], axis=-1)
-    shaped = {name: x.reshape((*x.shape[:-1], *boxes[name].shape)) for name, x in zip(boxes, pieces, strict=True)}
-    return {
-        name: jnp.clip(jnp.round(x), boxes[name].low, boxes[name].high).astype(int) if boxes[name].integer else x
-        for name, x in shaped.items()
-    }
+    pieces = zip(boxes, _pieces(boxes.values(), flat), strict=True)
+    return {name: x.astype(int) if boxes[name].integer else x for name, x in pieces}
 
 
 def _whole_type(space: Any) -> Any:

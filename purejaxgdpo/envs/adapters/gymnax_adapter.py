@@ -116,8 +116,9 @@ class GymnaxEnv(Env):
         self, source: Any, params: Any, max_steps: int, split: Split | None = None, as_is: bool = False
     ) -> None:
         self.source, self.params, self.max_steps, self.split = source, params, max_steps, split
-        self.action_space, self.source_action = foreign_spaces.actions(_space(source.action_space, params))
-        self.action_parts = [] if as_is else foreign_spaces.described_parts(_space(source.action_space, params))
+        own_space = _space(source.action_space, params)
+        self.action_space, self.source_action = foreign_spaces.actions(own_space)
+        self.action_parts = [] if as_is else foreign_spaces.described_parts(own_space)
         if as_is and isinstance(space := self.action_space, Box):
             self.action_space, self.source_action = Box(space.low, space.high), lambda action: action
         if not as_is:

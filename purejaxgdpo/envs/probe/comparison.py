@@ -16,14 +16,16 @@ from jax import Array
 from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import is_key, named_leaves
+from purejaxgdpo.envs.adapters import logs
 from purejaxgdpo.envs.protocol import Env, settled
+from purejaxgdpo.envs.wrappers import is_done
 from purejaxgdpo.kernels.check import QUICKEST
 
 ROWS = 16
 _LONGEST, _INTO_THE_NEXT = 1000, 32
 _ALLOWED_SHARE = 0.25  # A few rows may part by rounding, where the dynamics are chaotic.
 _PHYSICS = re.compile(r"(^|/)(\w*pipeline_state|(\w*first_)?data|(\w*first_)?obs)(/|$)")
-_BOOKKEEPING = re.compile(r"(^|/)info/(steps|truncation|episode_done|episode_metrics|_tally)(/|$)")
+_BOOKKEEPING = re.compile(rf"(^|/)info/(steps|truncation|episode_done|episode_metrics|{logs.TALLY})(/|$)")
 
 Leaves = dict[str, Any]  # By name, each with a row for each environment.
 
@@ -87,11 +89,6 @@ def kept_state(ours: Env, original: Original) -> list[str]:
     renewed = {name: name not in kept and not is_random[name] for name in trial.judged}
     _refuse_if_different(original.name, jax.device_get(run(False, restarts, renewed)[2]))
     return kept
-
-
-def is_done(name: str) -> bool:
-    """Brax's flag, by which a wrapper knows that its step is an episode's first."""
-    return name.rpartition("/")[2] == "done"
 
 
 def _refuse_if_different(name: str, differences: Mapping[str, np.ndarray]) -> None:

@@ -9,6 +9,7 @@ from jax import Array
 
 from purejaxgdpo.core.jax_helpers import path_name
 from purejaxgdpo.envs.adapters import logs
+from purejaxgdpo.envs.sim2real import randomization
 
 
 class Layer:
@@ -17,7 +18,7 @@ class Layer:
 
     @property
     def unwrapped(self) -> Any:
-        return getattr(self.env, "unwrapped", self.env)
+        return randomization.unwrapped(self.env)
 
     def __getattr__(self, name: str) -> Any:
         if name == "env" or name.startswith("__"):
