@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING, Any
 from purejaxgdpo.core.errors import InputError
 
 if TYPE_CHECKING:
+    from purejaxgdpo.analysis.episodes.table import trace
     from purejaxgdpo.analysis.tidy import load_results
     from purejaxgdpo.runner.evaluation.trained import load_policy
 
-__all__ = ["InputError", "load_policy", "load_results"]
+__all__ = ["InputError", "load_policy", "load_results", "trace"]
 
 # Imported late, so that `--help` need not wait for JAX.
-_LATE = {"load_policy": "runner.evaluation.trained", "load_results": "analysis.tidy"}
+_LATE = {
+    "load_policy": "runner.evaluation.trained",
+    "load_results": "analysis.tidy",
+    "trace": "analysis.episodes.table",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,5 @@
 import os
+import runpy
 import shutil
 import tempfile
 from importlib import metadata
@@ -17,7 +18,7 @@ if OWN_CACHE:
 
 import jax  # noqa: E402
 import pytest  # noqa: E402
-from helpers import SMALL, cli  # noqa: E402
+from helpers import ROOT, SMALL, cli  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from purejaxgdpo.envs.protocol import runtime  # noqa: E402
@@ -60,6 +61,38 @@ def shared_programs(request):
 def optimised(monkeypatch):
     """For a test that trains at length: the command line optimises its programs, as it does for users."""
     monkeypatch.delenv("XLA_FLAGS")
+
+
+@pytest.fixture
+def menagerie(monkeypatch):
+    """The robots' real meshes."""
+    folder = runpy.run_path(str(ROOT / "experiments" / "menagerie.py"))["folder"]()
+    monkeypatch.setenv("MUJOCO_MENAGERIE_PATH", str(folder))
+    return folder
+
+
+@pytest.fixture
+def browse():
+    """Opens a file in Chromium. The test fails if a page has an error, or asks for anything but itself."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    trouble = []
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--enable-unsafe-swiftshader"]
+        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
+
+        def opened(path, width=1280, scheme="light"):
+            page = browser.new_page(offline=True, viewport={"width": width, "height": 800}, color_scheme=scheme)
+            page.set_default_timeout(90_000)
+            page.on("pageerror", lambda error: trouble.append(error))
+            page.on("request", lambda request: request.url.startswith("http") and trouble.append(request.url))
+            page.goto(path.as_uri())
+            return page
+
+        yield opened
+    assert trouble == []
 
 
 @pytest.fixture(scope="session")

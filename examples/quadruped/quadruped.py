@@ -26,6 +26,12 @@ class Quadruped(PipelineEnv):
         self.standing = jnp.array(model.key("standing").qpos)
         self.feet = jnp.array([geom for geom in range(model.ngeom) if model.geom(geom).name.endswith("_foot")])
         self.metric_units = {"speed": "m/s", "tracking_error": "m/s", "power": "W"}
+        # A name for each number. Left and right swap in the mirror, and those with a - change their sign.
+        joints = [model.joint(index).name for index in range(1, model.njnt)]
+        joints = [f"-{name}" if name.endswith("_hip") else name for name in joints]
+        trunk = ["vx", "-vy", "vz", "-roll_rate", "pitch_rate", "-yaw_rate", "down_x", "-down_y", "down_z"]
+        legs = [f"{name} {quantity}" for quantity in ("angle", "speed", "last_action") for name in joints]
+        self.mirror = {"observation": [*trunk, *legs, "forward", "-sideways", "-turn"], "action": joints}
 
     def reset(self, rng):
         pose_key, command_key = jax.random.split(rng)

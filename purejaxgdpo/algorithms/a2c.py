@@ -77,11 +77,11 @@ class State(NamedTuple):
 
 def make_actor(config: Config, env: Env) -> Any:
     layers = config.hidden_sizes, config.activation, config.initial_std
-    return networks.Actor(env.action_space, env.actor_inputs, *layers)
+    return networks.Actor(env.action_space, env.actor_inputs, *layers, networks.stem(env))
 
 
 def make_critic(config: Config, env: Env) -> Any:
-    return networks.Critic(1, config.hidden_sizes, config.activation)
+    return networks.Critic(1, config.hidden_sizes, config.activation, networks.stem(env))
 
 
 def init(config: Config, env: Env, key: Array) -> State:
@@ -148,7 +148,7 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     ((actor, critic), opt_states), losses = optimizers.step(
         (actor_loss, critic_loss), (config, env), rate, config.max_grad_norm, learner, samples
     )
-    seen = moments.observe(state.observation_stats, steps.observation, steps.valid)
+    seen = moments.observe(state.observation_stats, steps.observation, steps.valid, env.policy_mirror)
 
     own = {"learning_rate": rate, "explained_variance": estimates.metrics(steps.valid)["explained_variance"][0]}
     state = State(actor, critic, opt_states, seen, stats, state.envs)

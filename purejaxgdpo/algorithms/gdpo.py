@@ -33,7 +33,7 @@ from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Po
 from purejaxgdpo.envs import Env, grouping
 from purejaxgdpo.envs.rollout import batch, stepping
 from purejaxgdpo.envs.rollout.stepping import Transition
-from purejaxgdpo.rules import Rule, falls, gradients, limit_rewards, multipliers, noise, silence, weightings
+from purejaxgdpo.rules import Rule, falls, gradients, head_start, limit_rewards, multipliers, noise, silence, weightings
 from purejaxgdpo.rules.weightings import Evidence
 
 __all__ = ["Config", "State", "init", "make_train", "policy", "reestimate", "update"]
@@ -172,7 +172,7 @@ def init(config: Config, env: Env, key: Array) -> State:
         return_stats=moments.empty(heads),
         envs=envs,
         memory=actor_network.stem.fresh_memory(len(envs.observation)),
-        rules=rules | {"weighting": make_weighting(config, make_groups(config, env)).init(heads)},
+        rules=rules | head_start.none() | {"weighting": make_weighting(config, make_groups(config, env)).init(heads)},
         advantage_stats=moments.empty(heads),
         reference=(actor, observation_stats) if config.kl_reference == "frozen" else None,
     )
@@ -280,12 +280,15 @@ def learn(
     reference = policies.reference_logits(make_networks(config, env)[0], state.reference, steps.observation)
     samples = Samples.of(steps, state.observation_stats, evidence.weights * evidence.advantages, targets, reference)
     rate = optimizers.rate(config.learning_rate, config.anneal_learning_rate, clock.progress, state.rate_factor)
-    step = partial(optimizers.step, (loss, critic_loss), (config, env), rate, config.max_grad_norm)
+    share = head_start.actor_share(state.rules, clock)  # 1, unless a new critic must catch up with a trained policy.
+    step = partial(optimizers.step, (loss, critic_loss), (config, env), (share * rate, rate), config.max_grad_norm)
     learner, passes = ((state.actor, state.critic), state.opt_states), (config.epochs, config.minibatches)
     ((actor, critic), opt_states), losses = minibatches.train(step, learner, samples, key, *passes, clock.warming_up)
-    actor = noise.led(state.actor, actor, config.initial_std, std, evidence, rate)
-    factor = optimizers.next_factor(state.rate_factor, losses["kl"], config.kl_target, clock.warming_up)
-    seen = moments.observe(state.observation_stats, steps.observation, steps.valid)  # Last, so that ρ started at 1.
+    actor = noise.led(state.actor, actor, config.initial_std, std, evidence, share * rate)
+    factor = optimizers.next_factor(state.rate_factor, losses["kl"], config.kl_target, clock.warming_up | (share < 1))
+    seen = moments.observe(
+        state.observation_stats, steps.observation, steps.valid, env.policy_mirror
+    )  # Last: ρ began at 1.
     state = state._replace(actor=actor, critic=critic, opt_states=opt_states, rate_factor=factor)
     return state._replace(observation_stats=seen), losses | {"learning_rate": rate}
 

@@ -51,6 +51,7 @@ from purejaxgdpo.rules import (
     Rule,
     front_limits,
     gradients,
+    head_start,
     limit_rewards,
     silence,
 )
@@ -165,7 +166,7 @@ def init(config: Config, env: Env, key: Array) -> State:
         return_stats=moments.empty(heads),
         envs=envs,
         memory=actor_network.stem.fresh_memory(len(envs.observation)),
-        rules=rules,
+        rules=rules | head_start.none(),
         preferences=jnp.zeros((len(envs.observation), len(space.objectives)), jnp.float32),
     )
 
@@ -279,11 +280,16 @@ def learn(
     first: Any = usual if config.entropy_coef is None else config.entropy_coef
     config = replace(config, entropy_coef=first * jnp.clip(1 - 1.25 * clock.planned, 0, 1))
     rate = optimizers.rate(config.learning_rate, config.anneal_learning_rate, clock.progress, state.rate_factor)
-    step = partial(optimizers.step, (actor_loss, critic_loss), (config, env), rate, config.max_grad_norm)
+    share = head_start.actor_share(state.rules, clock)  # 1, unless a new critic must catch up with a trained policy.
+    step = partial(
+        optimizers.step, (actor_loss, critic_loss), (config, env), (share * rate, rate), config.max_grad_norm
+    )
     learner, passes = ((state.actor, state.critic), state.opt_states), (config.epochs, config.minibatches)
     ((actor, critic), opt_states), losses = minibatches.train(step, learner, samples, key, *passes, clock.warming_up)
-    factor = optimizers.next_factor(state.rate_factor, losses["kl"], config.kl_target, clock.warming_up)
-    seen = moments.observe(state.observation_stats, steps.observation, steps.valid)  # Last, so that ρ started at 1.
+    factor = optimizers.next_factor(state.rate_factor, losses["kl"], config.kl_target, clock.warming_up | (share < 1))
+    seen = moments.observe(
+        state.observation_stats, steps.observation, steps.valid, env.policy_mirror
+    )  # Last: ρ began at 1.
     state = state._replace(actor=actor, critic=critic, opt_states=opt_states, rate_factor=factor)
     return state._replace(observation_stats=seen), losses | {"learning_rate": rate}
 

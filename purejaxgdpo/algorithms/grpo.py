@@ -87,7 +87,7 @@ class State(NamedTuple):
 
 def make_actor(config: Config, env: Env) -> Any:
     layers = config.hidden_sizes, config.activation, config.initial_std
-    return networks.Actor(env.action_space, env.actor_inputs, *layers)
+    return networks.Actor(env.action_space, env.actor_inputs, *layers, networks.stem(env))
 
 
 def check(config: Config, env: Env) -> None:
@@ -210,7 +210,9 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     step = partial(optimizers.step, (actor_loss,), (config, env), rate, config.max_grad_norm)
     learner, passes = ((state.actor,), (state.opt_state,)), (config.epochs, config.minibatches)
     ((actor,), (opt_state,)), losses = minibatches.train(step, learner, samples, shuffle_key, *passes)
-    seen = moments.observe(state.observation_stats, steps.observation, steps.valid)  # Last, so that ρ started at 1.
+    seen = moments.observe(
+        state.observation_stats, steps.observation, steps.valid, env.policy_mirror
+    )  # Last: ρ began at 1.
 
     tied = jnp.ptp(advantages.reshape(-1, config.rollout_group_size), axis=1) == 0
     own = {"advantage_abs": moments.mean(jnp.abs(advantages), steps.valid[0]), "tied_groups": devices.mean(tied.mean())}

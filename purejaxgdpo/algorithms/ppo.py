@@ -43,9 +43,7 @@ from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Po
 from purejaxgdpo.envs import Env
 from purejaxgdpo.envs.rollout import batch, stepping
 from purejaxgdpo.envs.rollout.stepping import Transition
-from purejaxgdpo.rules import (
-    term_scalings,
-)
+from purejaxgdpo.rules import head_start, term_scalings
 
 __all__ = ["Config", "State", "init", "make_train", "policy", "update"]
 
@@ -125,7 +123,7 @@ def init(config: Config, env: Env, key: Array) -> State:
         return_stats=moments.empty(heads),
         envs=envs,
         memory=actor_network.stem.fresh_memory(len(envs.observation)),
-        rules={"scaling": SCALINGS[config.reward_normalization]().init(len(env.terms))},
+        rules=head_start.none() | {"scaling": SCALINGS[config.reward_normalization]().init(len(env.terms))},
     )
 
 
@@ -154,7 +152,7 @@ def estimate(config: Config, env: Env, state: State, steps: Transition, clock: C
         return networks.denormalize(make_networks(config, env)[1].apply(state.critic, seen, memory), state.return_stats)
 
     estimates = returns.estimate(value, reward, steps, config.gamma, config.gae_lambda, clock.warming_up)
-    return state._replace(rules={"scaling": scaling}), estimates
+    return state._replace(rules=state.rules | {"scaling": scaling}), estimates
 
 
 def rescale_critic(state: State, estimates: Estimates, clock: Clock, value_decay: Any) -> State:
@@ -193,11 +191,16 @@ def learn(
 ) -> tuple[State, Metrics]:
     """Improve the policy and fit the values."""
     rate = optimizers.rate(config.learning_rate, config.anneal_learning_rate, clock.progress, state.rate_factor)
-    step = partial(optimizers.step, (actor_loss, critic_loss), (config, env), rate, config.max_grad_norm)
+    share = head_start.actor_share(state.rules, clock)  # 1, unless a new critic must catch up with a trained policy.
+    step = partial(
+        optimizers.step, (actor_loss, critic_loss), (config, env), (share * rate, rate), config.max_grad_norm
+    )
     learner, passes = ((state.actor, state.critic), state.opt_states), (config.epochs, config.minibatches)
     ((actor, critic), opt_states), losses = minibatches.train(step, learner, samples, key, *passes, clock.warming_up)
-    factor = optimizers.next_factor(state.rate_factor, losses["kl"], config.kl_target, clock.warming_up)
-    seen = moments.observe(state.observation_stats, steps.observation, steps.valid)  # Last, so that ρ started at 1.
+    factor = optimizers.next_factor(state.rate_factor, losses["kl"], config.kl_target, clock.warming_up | (share < 1))
+    seen = moments.observe(
+        state.observation_stats, steps.observation, steps.valid, env.policy_mirror
+    )  # Last: ρ began at 1.
     state = state._replace(actor=actor, critic=critic, opt_states=opt_states, rate_factor=factor)
     return state._replace(observation_stats=seen), losses | {"learning_rate": rate}
 

@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogFormatter
 
-from purejaxgdpo.analysis.results import Method, ranked
+from purejaxgdpo.analysis.ranking import ranked
+from purejaxgdpo.analysis.results import Method
 from purejaxgdpo.analysis.statistics import FEWEST_SEEDS, half_interval
 
 MOST_METHODS = 10  # As many as there are colours to tell apart.
@@ -26,8 +27,8 @@ def best(methods: Sequence[Method], most: int = MOST_METHODS) -> list[Method]:
 def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
     columns = count if count <= 4 else 3 if count <= 9 else 4
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(max(6.0, 3.4 * columns), 2.7 * rows + 0.9), dpi=110, layout="constrained")
-    figure.suptitle(title, fontsize=11)
+    figure = Figure(figsize=(max(4.0, 3.4 * columns), 2.7 * rows + 0.9), dpi=110, layout="constrained")
+    figure.suptitle(title, fontsize=11, wrap=True)
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
     for axis in axes:
         tidy_up(axis)

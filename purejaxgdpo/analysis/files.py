@@ -8,13 +8,14 @@ from typing import Any
 import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
-from tabulate import tabulate
 
+from purejaxgdpo.analysis import latex
 from purejaxgdpo.analysis.statistics import Estimate
 
 FIGURES, TABLES = (".png", ".pdf", ".svg"), (".csv", ".md", ".tex")
 Rows = Sequence[Mapping[str, Any]]
 FOR_PAPERS: Any = {"pdf.fonttype": 42}  # Publishers refuse matplotlib's usual Type 3 fonts.
+_MOST_TURNED = 6
 
 
 @matplotlib.rc_context(FOR_PAPERS)
@@ -23,7 +24,7 @@ def write_figure(figure: Figure, path: Path) -> None:
 
 
 def write_table(rows: Rows, path: Path) -> None:
-    """The CSV file has full numbers, with an interval as two more columns. LaTeX needs the package booktabs."""
+    """The CSV file has full numbers, with an interval as two more columns."""
     if path.suffix.lower() == ".csv":
         exact = pd.DataFrame([dict(cell for item in row.items() for cell in _cells(*item)) for row in rows])
         exact.map(_no_formula).rename(columns=_no_formula).to_csv(path, index=False)
@@ -31,10 +32,20 @@ def write_table(rows: Rows, path: Path) -> None:
         safe = as_text(rows).map(_no_markup).rename(columns=_no_markup)
         path.write_text(safe.to_markdown(index=False, disable_numparse=True) + "\n", "utf-8")
     else:
-        flat = as_text(rows).map(_one_line).rename(columns=_one_line)
-        latex = tabulate(flat, "keys", "latex_booktabs", showindex=False, disable_numparse=True)
-        # After \\, a row that starts with [ or * would be read as its argument.
-        path.write_text(re.sub(r"(?m)^ (?=[\[*])", " {}", latex).replace("|", r"\textbar{}") + "\n", "utf-8")
+        path.write_text(latex.tables(*arranged(rows)), "utf-8")
+
+
+def arranged(rows: Rows) -> tuple[pd.DataFrame, int]:
+    """As text, with its number of columns that name a row. A few rows of many columns are turned on their side."""
+    text = as_text(rows)
+    if not rows:
+        return text, 0
+    keys = next((count for count in (1, 2) if not text.iloc[:, :count].duplicated().any()), 1)
+    keys = 2 if "against" in text.columns[1:2] else keys
+    if len(rows) > _MOST_TURNED or len(text.columns) <= _MOST_TURNED or text.iloc[:, :keys].duplicated().any():
+        return text, keys
+    names = text.iloc[:, :keys].agg((" against " if "against" in text else ", ").join, axis=1)
+    return text.iloc[:, keys:].set_axis(names).T.reset_index(names="", allow_duplicates=True), 1
 
 
 def as_text(rows: Rows) -> pd.DataFrame:

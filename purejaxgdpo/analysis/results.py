@@ -4,15 +4,15 @@ import contextlib
 import io
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from purejaxgdpo.analysis import spreadsheets
+from purejaxgdpo.analysis import labels, spreadsheets
 from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.runner.storage import stored_settings
 from purejaxgdpo.runner.storage.folder import Folder, figures
@@ -41,6 +41,7 @@ class Method:
     fine_tuned: bool  # It began with another run's weights.
     entries: Sequence[dict[str, Any]] = ()  # Its runs' in summary.json, once it has finished.
     folder: Folder | None = None
+    env_options: Mapping[str, Any] = field(default_factory=dict)  # Without the grid's.
     is_trained: bool = True  # False for what only stands beside a training's own results.
 
     def beside(self, sweep: str, label: str) -> "Method":
@@ -85,10 +86,6 @@ class Method:
         """Each sound run's, from the final evaluation."""
         return pd.Series({x["id"]: x["task"]["return"] for x in self.entries}, dtype=float).dropna()
 
-    @property
-    def leads_with_task(self) -> bool:
-        return any(x["task"]["return"] != x["return"] for x in self.entries)
-
     def task_curve(self, table: pd.DataFrame) -> pd.Series:
         """The task's weighted terms, summed, from a table that has the columns `returns`."""
         weights, terms = self.weights, self.task_terms if self.side_terms else self.program["terms"]
@@ -112,27 +109,18 @@ class Method:
         return words.get(kind, rest or name)
 
 
-def ranked(methods: Sequence[Method]) -> list[Method]:
-    """The best first: by the task's return if all have one, and otherwise by the native return."""
-    by_task = all(len(method.task_returns) == len(method.final) for method in methods)
-
-    def score(method: Method) -> float:
-        return np.nan_to_num((method.task_returns if by_task else method.final["return"]).mean(), nan=-np.inf)
-
-    return sorted(methods, key=score, reverse=True)
-
-
-def load(paths: Sequence[Path], checkpoint: str = "last", greedy: bool = False) -> list[Method]:
-    """Finished or not. Labels tell methods apart by as little as they can: algorithm, grid, task, folder."""
-    folders = [Folder(path) for path in dict.fromkeys(path.resolve() for path in paths)]
-    records = [folder.read_record() for folder in folders]
+def load(
+    paths: Sequence[Path] | Mapping[Path, str | None], checkpoint: str = "last", greedy: bool = False
+) -> list[Method]:
+    """Finished or not. A folder that is given no name is called by its algorithm, if that tells it from the others."""
+    given = {path.resolve(): paths[path] if isinstance(paths, Mapping) else None for path in paths}
+    records, names = [Folder(path).read_record() for path in given], labels.folder_names(given)
     kinds = Counter((Path(record["algorithm"]).stem, record["env"]) for record in records)
-    names = Counter(folder.path.name for folder in folders)
     methods: list[Method] = []
-    for folder, record in zip(folders, records, strict=True):
+    for folder, record in zip(map(Folder, given), records, strict=True):
         name = Path(record["algorithm"]).stem
-        if kinds[name, record["env"]] > 1:
-            name = folder.path.name if names[folder.path.name] == 1 else str(folder.path)
+        if given[folder.path] or kinds[name, record["env"]] > 1 or name in given.values():
+            name = names[folder.path]
         methods += _methods(folder, record, name, final_runs(folder, False, checkpoint))
         for x in _methods(folder, record, name, final_runs(folder, True, checkpoint)) if greedy else ():
             extra = x.beside(f"{name} (greedy)", x.label.replace(name, f"{name} (greedy)", 1))
@@ -178,9 +166,7 @@ def _methods(
             last = own.reindex(columns=[*sums, *others]).dropna(subset=sums).groupby("run").last()
         final, measured = last[sums], last.reindex(columns=others).dropna(axis=1, how="all")
         invalid = results.reindex(ids, columns=["went_nan", "ended"]).dropna()
-        label = " ".join(
-            [name, *(f"{key}={value}" for key, value in grid.items() if len(settings.grid.get(key, "")) != 1)]
-        )
+        label = f"{name} {labels.point(grid, settings.grid, settings.names)}".rstrip()
         yield Method(
             sweep=name,
             label=label,
@@ -199,6 +185,7 @@ def _methods(
             fine_tuned=settings.init_from is not None,
             entries=[summary[run] for run in ids] if summary else (),
             folder=folder,
+            env_options=settings.env_options,
         )
 
 

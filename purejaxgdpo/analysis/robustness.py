@@ -29,7 +29,9 @@ def estimates(methods: Sequence[Method], played: Mapping[Any, Sequence[Mapping[s
         for (changed, value), seeds in own.groupby(["changed", "value"]) if len(own) else ():
             row = {"changed": changed, "value": float(value), "method": label, "seeds": len(seeds)}
             for name in names:
-                row[name if method.title(name) in row else method.title(name)] = statistics.mean(seeds[name])
+                mean = statistics.mean(seeds[name])
+                title = name if method.title(name) in row else method.title(name)
+                row[title] = mean.as_share() if name == "fall_rate" else mean
             rows.append(row | ({"NaN episodes": int(lost)} if (lost := seeds["invalid_steps"].sum()) else {}))
     return sorted(rows, key=lambda row: (list(TITLES).index(row["changed"]), row["value"]))
 

@@ -1,6 +1,5 @@
 """Comparing methods over seeds, as Agarwal et al. advise (arXiv 2108.13264), and trade-offs between terms."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import moocore
@@ -16,18 +15,25 @@ class Estimate(NamedTuple):
     low: float = np.nan  # A 95% interval, if there are enough seeds.
     high: float = np.nan
 
-
-def _estimate(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> Estimate:
-    fewest = min(map(len, samples))
-    value = float(statistic(*samples, axis=-1)) if fewest else np.nan
-    if fewest < FEWEST_SEEDS:
-        return Estimate(value)
-    resampled = stats.bootstrap(samples, statistic, n_resamples=2000, batch=200, method="percentile", rng=0)
-    return Estimate(value, *map(float, resampled.confidence_interval))
+    def as_share(self) -> "Estimate":
+        """With its interval cut to what a share can be."""
+        return Estimate(*map(float, np.clip(self, 0, 1)))
 
 
 def interquartile_mean(scores: np.ndarray) -> Estimate:
-    return _estimate(lambda x, axis: stats.trim_mean(x, 0.25, axis=axis), scores)
+    """The mean of the middle half, with the wider of Tukey and McLaughlin's interval and that of the plain mean.
+
+    A bootstrap's is far too narrow for the few seeds that a study has.
+    """
+    count, cut = len(scores), len(scores) // 4
+    value = float(stats.trim_mean(scores, 0.25)) if count else np.nan
+    if count < FEWEST_SEEDS:
+        return Estimate(value)
+    middle = np.sort(scores)[cut : count - cut]
+    squares = np.var(np.clip(scores, middle[0], middle[-1])) * count
+    trimmed = special.stdtrit(len(middle) - 1, 0.975) * np.sqrt(squares / (len(middle) * (len(middle) - 1)))
+    half = max(float(trimmed), float(half_interval(stats.sem(scores), count)))
+    return Estimate(value, value - half, value + half)
 
 
 def half_interval(standard_error: ArrayLike, seeds: ArrayLike) -> np.ndarray:
@@ -45,13 +51,30 @@ def mean(scores: ArrayLike) -> Estimate:
     return Estimate(center, center - half, center + half)
 
 
+def difference(scores: np.ndarray, others: np.ndarray) -> Estimate:
+    """Of the means, with Welch's 95% interval."""
+    value, counts = float(np.mean(scores) - np.mean(others)), np.array([len(scores), len(others)])
+    if counts.min() < FEWEST_SEEDS:
+        return Estimate(value)
+    variances = np.array([np.var(x, ddof=1) for x in (scores, others)]) / counts
+    freedom = variances.sum() ** 2 / np.sum(variances**2 / (counts - 1)) if variances.any() else 1.0
+    half = float(special.stdtrit(freedom, 0.975) * np.sqrt(variances.sum()))
+    return Estimate(value, value - half, value + half)
+
+
 def probability_of_improvement(scores: np.ndarray, others: np.ndarray) -> Estimate:
-    """The chance that a seed of one method beats a seed of the other. A tie counts half."""
+    """The chance that a seed of one method beats a seed of the other. A tie counts half.
 
-    def share(x: np.ndarray, y: np.ndarray, axis: int) -> np.ndarray:
-        return stats.mannwhitneyu(x, y, axis=axis, method="asymptotic").statistic / (x.shape[axis] * y.shape[axis])
-
-    return _estimate(share, scores, others)
+    Whatever the distributions, it varies at most as a share of min(m, n) trials does (van Dantzig, 1951). So the
+    interval is Wilson's for that many.
+    """
+    count = min(len(scores), len(others))
+    value = float(np.mean(np.sign(np.subtract.outer(scores, others)) + 1) / 2) if count else np.nan
+    if count < FEWEST_SEEDS:
+        return Estimate(value)
+    spread = special.ndtri(0.975) ** 2 / count
+    center, half = value + spread / 2, np.sqrt(spread * value * (1 - value) + spread**2 / 4)
+    return Estimate(value, *(float(np.clip(x / (1 + spread), 0, 1).round(12)) for x in (center - half, center + half)))
 
 
 def on_front(points: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -12,26 +11,18 @@ import tyro
 from purejaxgdpo.cli import flags, paths
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.settings import NonNegative, Positive, Range
-from purejaxgdpo.runner.storage.folder import Folder
 
 _Delay = Annotated[int, Range(0, 1000)]
-
-
-def _check(folders: Sequence[Path]) -> None:
-    if not folders:
-        raise InputError("Give at least one run folder.")
-    for path in folders:
-        if path.suffix.lower() == ".csv":
-            raise InputError(f"{path} is no run folder. Another library's results go after --baseline.")
-        Folder(path).read_record()
 
 
 @dataclass
 class Report:
     """Write one page that compares run folders, with its figures and tables also as files."""
 
-    folders: tyro.conf.Positional[tuple[Path, ...]]  # Run folders, finished or not.
-    out: Path | None = None  # An .html or .pdf file, or a folder for report.html. None: the first run folder.
+    folders: tyro.conf.Positional[tuple[Path, ...]]  # Run folders, finished or not. NAME=FOLDER names one.
+    out: Path | None = None
+    """An .html or .pdf file, or a folder. A .tex, .md or .csv file gets the first table. None: the first folder."""
+    columns: tuple[str, ...] = ()  # Of the first table, as in task tracking_error power falls.
     objectives: tuple[str, ...] = ()  # The terms or metrics of a Pareto front, as in speed min:power.
     reference: tuple[float, ...] = ()  # The hypervolume's reference point, a value for each objective.
     figures: tuple[str, ...] = ()  # Also save each figure in these formats: pdf, svg.
@@ -40,18 +31,21 @@ class Report:
     checkpoint: flags.Checkpoint = "last"
 
     def __call__(self) -> None:
-        _check(self.folders)
+        folders = paths.named_folders(self.folders)
         formats = [match(name.lstrip("."), ("png", "pdf", "svg"), "figure format") for name in self.figures]
-        path = paths.target(self.out, self.folders[0], "report.html", ".pdf", hint="For single figures, add --figures.")
+        endings, hint = (".pdf", ".tex", ".md", ".csv"), "For single figures, add --figures."
+        path = paths.target(self.out, next(iter(folders)), "report.html", *endings, hint=hint)
         from purejaxgdpo.analysis import baselines, results
         from purejaxgdpo.analysis.report import page
         from purejaxgdpo.runner.training import hosts
 
         hosts.configure()
-        methods = results.load(self.folders, self.checkpoint, self.greedy)
+        methods = results.load(folders, self.checkpoint, self.greedy)
         methods += [method for path in self.baseline for method in baselines.read(path, methods)]
         with paths.writing(path, "report", not self.out) as draft:
-            page.write(methods, draft, self.objectives, self.reference, formats, self.checkpoint)
+            page.write(
+                methods, draft, page.Choices(self.objectives, self.reference, formats, self.checkpoint, self.columns)
+            )
         print(f"Report: {path}")
 
 
@@ -59,7 +53,7 @@ class Report:
 class Robustness:
     """Show how policies bear a changed robot. With no quantity named, it tries mass, friction, delay and push."""
 
-    folders: tyro.conf.Positional[tuple[Path, ...]]  # Run folders, to show side by side.
+    folders: tyro.conf.Positional[tuple[Path, ...]]  # Run folders, to show side by side. NAME=FOLDER names one.
     mass: tuple[Positive, ...] = ()  # Factors on the mass and inertia of all bodies.
     friction: tuple[Positive, ...] = ()  # Factors on the friction of all contacts.
     delay: tuple[_Delay, ...] = ()  # Action delays, in steps.
@@ -73,7 +67,7 @@ class Robustness:
     preference: flags.Pairs = None  # For gdpo-front, as in forward=3 control=1. None: equal shares.
 
     def __call__(self) -> None:
-        _check(self.folders)
+        folders = paths.named_folders(self.folders)
         asked = {name: getattr(self, name) for name in ("mass", "friction", "delay", "push", "noise")}
         changes, count = {name: sorted(set(values)) for name, values in asked.items() if values}, self.episodes
         how = self.greedy, self.checkpoint, self.preference, self.env_options or {}
@@ -81,14 +75,12 @@ class Robustness:
         from purejaxgdpo.runner.evaluation import under_conditions
         from purejaxgdpo.runner.training import hosts
 
-        path = paths.target(self.out, self.folders[0], "robustness.png", *files.FIGURES, *files.TABLES)
+        path = paths.target(self.out, next(iter(folders)), "robustness.png", *files.FIGURES, *files.TABLES)
         hosts.configure()
-        methods = results.load(self.folders)
+        methods = results.load(folders)
         with contextlib.redirect_stdout(sys.stderr):  # What a user's code prints is no part of the result.
-            folders = dict.fromkeys(method.folder for method in methods if method.folder)
-            rows = robustness.estimates(
-                methods, {x: under_conditions.measure(x, changes, count, *how) for x in folders}
-            )
+            opened = dict.fromkeys(method.folder for method in methods if method.folder)
+            rows = robustness.estimates(methods, {x: under_conditions.measure(x, changes, count, *how) for x in opened})
         if not rows:
             raise InputError("Every run diverged, so there is no policy to try.")
         plot = path if path.suffix.lower() in files.FIGURES else path.with_suffix(".png")

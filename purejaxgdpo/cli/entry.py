@@ -12,7 +12,7 @@ from typing import Any
 
 import tyro
 
-from purejaxgdpo.cli import comparing, doctor, environments, flags, fronts, results, training
+from purejaxgdpo.cli import comparing, doctor, environments, episodes, flags, fronts, results, training
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.settings import field_types
 
@@ -25,7 +25,9 @@ COMMANDS: dict[str, Any] = {
     "pick": fronts.Pick,
     "report": comparing.Report,
     "robustness": comparing.Robustness,
-    "render": results.Render,
+    "trace": episodes.Trace,
+    "watch": episodes.Watch,
+    "render": episodes.Render,
     "export": results.Export,
     "inspect": environments.Inspect,
     "envs": environments.Envs,

@@ -27,7 +27,7 @@ class Front:
     run: int | None = None  # Which of its runs. None: all.
     points: _Points | None = None  # At least this many preferences. None: 101 for two objectives, and more for more.
     episodes: _Episodes = 16  # For each preference.
-    greedy: bool = False  # Take the most likely action, instead of sampling.
+    greedy: bool = True  # Take the most likely action, as an export does. --no-greedy samples it.
     reference: flags.Words | None = None  # The hypervolume's reference point. None: just below the worst values.
     checkpoint: flags.Checkpoint = "last"
     json: bool = False  # Print {"runs": [{"id": 0, "points": [...]}]}, with every point.
@@ -69,7 +69,7 @@ class Pick:
     run: int = 0  # Which of its runs.
     points: _Points | None = None  # Choose among at least this many preferences. None: as `front` does.
     episodes: _Episodes = 128  # The fresh episodes that confirm the answer.
-    greedy: bool = False  # Take the most likely action, as an export does.
+    greedy: bool = True  # Take the most likely action, as an export does. --no-greedy samples it.
     checkpoint: flags.Checkpoint = "last"
     json: bool = False  # Print the answer as JSON.
 

@@ -5,11 +5,11 @@ import hashlib
 import json
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.runner.storage.folder import write_json
+from purejaxgdpo.runner.storage.folder import Folder, write_json
 
 _OF_FILES = (".pdf", ".svg", ".png", ".jpg", ".eps", ".csv", ".tex", ".xlsx", ".html", ".gif", ".mp4", ".onnx", ".json")
 
@@ -29,6 +29,24 @@ def target(out: Path | None, folder: Path, name: str, *other_suffixes: str, hint
         raise InputError(f"{path.with_suffix('.csv')} is a run's own record. Choose another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def named_folders(words: Sequence[Path]) -> dict[Path, str | None]:
+    """Run folders, each with the name that NAME=FOLDER gave it. A folder's own name may hold a = too."""
+    if not words:
+        raise InputError("Give at least one run folder.")
+    found: dict[Path, tuple[Path, str | None]] = {}
+    for word in words:
+        name, equals, rest = str(word).partition("=")
+        is_named = bool(name and equals and rest) and not word.exists()
+        path = Path(rest).expanduser() if is_named else word
+        if path.suffix.lower() == ".csv":
+            raise InputError(f"{path} is no run folder. Another library's results go after --baseline.")
+        Folder(path).read_record()
+        found.setdefault(path.resolve(), (path, name.strip() if is_named else None))
+    if len(names := [name for _, name in found.values() if name]) > len(set(names)):
+        raise InputError(f"Two folders are called {max(names, key=names.count)!r}. Give each a name of its own.")
+    return dict(found.values())
 
 
 @contextlib.contextmanager

@@ -13,8 +13,7 @@ import tyro
 
 from purejaxgdpo.cli import flags, paths, tables
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.core.settings import Count
-from purejaxgdpo.runner.experiment import Episodes, Seed
+from purejaxgdpo.runner.experiment import Episodes
 from purejaxgdpo.runner.storage.folder import FORMAT, Folder, write_json
 
 _MOST_FINDINGS = 8
@@ -51,35 +50,6 @@ class Evaluate:
             rows = tidy.final_rows(runs, "greedy" if self.greedy else "sampled")
             with paths.writing(table, "evaluate") as draft:
                 files.write_table([{**run["grid"], **row} for run, row in zip(runs, rows, strict=True)], draft)
-
-
-@dataclass
-class Render:
-    """Film one episode of a trained policy. It needs no display and no OpenGL."""
-
-    folder: tyro.conf.Positional[Path]  # The run folder.
-    out: Path | None = None  # A .gif or .mp4 file, or a folder for policy.gif. None: the run folder.
-    run: int = 0  # Which of its runs.
-    steps: Count = 400  # Stop after this many steps, if the episode hasn't ended.
-    seed: Seed = 0  # Of the start state and the actions.
-    greedy: bool = False  # Take the most likely action, instead of sampling.
-    preference: flags.Pairs = None  # For gdpo-front, as in forward=3 control=1. None: equal shares.
-    checkpoint: flags.Checkpoint = "last"
-    env_options: flags.Options = None
-
-    def __call__(self) -> None:
-        Folder(self.folder).read_record()
-        from purejaxgdpo.analysis.render import film
-        from purejaxgdpo.runner.evaluation import trained
-        from purejaxgdpo.runner.training import hosts
-
-        hosts.configure()
-        how = self.preference, self.checkpoint, self.env_options or {}
-        policy = trained.load_policy(self.folder, self.run, *how)
-        target = paths.target(self.out, self.folder, "policy.gif", ".mp4")
-        with paths.writing(target, "render", not self.out) as draft:
-            _, *page = film.write(policy, draft, self.steps, self.seed, self.greedy)
-        print(f"Wrote {target}" + f"\nBrax's interactive page: {target.with_suffix('.html')}" * bool(page))
 
 
 @dataclass
@@ -141,6 +111,6 @@ def show_training(summary: dict[str, Any], folder: Folder) -> None:
     if len(findings) > _MOST_FINDINGS:
         print(f"...and {len(findings) - _MOST_FINDINGS} more, in `purejaxgdpo report`.")
     if folder.kept.exists():
-        print("For each run's best policy, add --checkpoint best to evaluate, render or export.")
+        print("For each run's best policy, add --checkpoint best to evaluate, watch or export.")
     if is_front:
         print(f"For the other trade-offs: purejaxgdpo front {shlex.quote(str(folder.path))}")

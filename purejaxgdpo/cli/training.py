@@ -46,7 +46,8 @@ class _OnHosts:
 class Train(_OnHosts):
     """Train one algorithm on one environment. `train ALGORITHM --help` also lists that algorithm's settings."""
 
-    algorithm: tyro.conf.Positional[str]  # gdpo, gdpo-front, ppo, a2c, reinforce, grpo, gdpo-rollout, or a .py file.
+    algorithm: tyro.conf.Positional[str]
+    """gdpo, gdpo-front, ppo, a2c, reinforce, grpo, gdpo-rollout, distill, or a .py file."""
     env: str  # Such as brax/hopper, gymnax/Pendulum-v1 or file.py:function. `purejaxgdpo envs` lists them.
     seeds: flags.Words | None = None  # How many seeds, counted from 0; or several seeds, as in 3 5 8. None: one.
     seed: str | None = None  # One particular seed.

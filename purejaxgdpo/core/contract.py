@@ -77,6 +77,7 @@ class SharedFields:
     reward_weights: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     groups: Mapping[str, Sequence[str]] | None = None  # None: one critic for the sum of all terms.
     task: Sequence[str] = ()  # Empty: the environment's own.
+    teacher: str | None = None  # A run folder, whose policy the runner makes `env.teacher`.
     at_most: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     at_least: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 

@@ -1,6 +1,6 @@
 """Statistics of masked batches, agreed between devices, and their running averages."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -99,9 +99,16 @@ def normalize_observation(observation: Array, moments: Moments | None) -> Array:
     return jnp.clip((observation - moments.mean) * jax.lax.rsqrt(moments.variance + 1e-8), -10.0, 10.0)
 
 
-def observe(running: Moments | None, observations: Array, valid: Array) -> Moments | None:
-    """The observation normaliser after one more batch. None, for no normaliser, stays None."""
-    return running and fold(running, measure(observations, valid))
+def observe(running: Moments | None, observations: Array, valid: Array, symmetry: Any = None) -> Moments | None:
+    """The observation normaliser after one more batch, and its mirror image. None, for no normaliser, stays None."""
+    if running is None:
+        return None
+    seen = fold(running, measure(observations, valid))
+    if symmetry is None:
+        return seen
+    mean, variance = symmetry.observation(seen.mean), symmetry.observation.unsigned(seen.variance)
+    between = jnp.square((seen.mean - mean) / 2)
+    return Moments((seen.mean + mean) / 2, (seen.variance + variance) / 2 + between, seen.weight)
 
 
 def explained_variance(errors: Moments, targets: Moments) -> Array:

@@ -31,13 +31,16 @@ def start(*networks: Any) -> tuple[Any, ...]:
 def step(
     losses: Sequence[Loss], arguments: Sequence[Any], rate: Any, max_grad_norm: Any, learner: Learner, samples: Any
 ) -> tuple[Learner, Metrics]:
-    """One step for the actor, and one for any critic. `loss(params, *arguments, samples)` gives a loss and metrics."""
-    stepped = []
+    """One step for the actor, and one for any critic. `loss(params, *arguments, samples)` gives a loss and metrics.
+
+    `rate` is one number, or a pair: the actor's and the critic's.
+    """
+    stepped, rates = [], rate if isinstance(rate, tuple) else (rate, rate)
     metrics: Metrics = {}
-    for name, loss, params, state in zip(("actor", "critic"), losses, *learner, strict=False):
+    for name, loss, own_rate, params, state in zip(("actor", "critic"), losses, rates, *learner, strict=False):
         (value, own), grads = jax.value_and_grad(loss, has_aux=True)(params, *arguments, samples)
         grads = devices.mean(grads)
-        change, state = _adam(rate, max_grad_norm).update(grads, state)
+        change, state = _adam(own_rate, max_grad_norm).update(grads, state)
         stepped.append((optax.apply_updates(params, change), state))
         metrics |= own | {f"{name}_loss": value, f"{name}_grad_norm": optax.tree.norm(grads)}
     networks, states = zip(*stepped, strict=True)

@@ -29,6 +29,8 @@ def table(env: Env, task: Sequence[str] = (), is_chosen: bool = False) -> str:
     }
     if kept := [name for name in runtime(env).kept if not re.match(r"(.*/)?(done|reward|metrics/.*)$", name)]:
         rows["carried over"] = f"{', '.join(kept)}, from each episode of training to the next"
+    if env.policy_mirror:
+        rows["mirror"] = "the policy is the same on the left and on the right"
     if isinstance(env, Conditioned):
         rows["conditions"] = _conditions(env.conditions)
     return "\n".join(

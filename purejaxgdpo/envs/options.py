@@ -21,6 +21,8 @@ class Options(NamedTuple):
     terms: Mapping[str, float | None] | None = None  # Logged names, each with its factor if the user gave one.
     critic_only: tuple[str, ...] | None = None
     physics_precision: Precision | None = None  # Of its matrix products. None: as `matmul_precision`.
+    mirror: bool | None = None  # None: where the environment declares one.
+    menagerie: str | None = None
     real: conditions.Conditions = conditions.Conditions()  # Several options, under their own names.
     stored: Mapping[str, Any] | None = None  # No option: the entry in run.json of a run that is being rebuilt.
 
@@ -31,6 +33,7 @@ class Options(NamedTuple):
 
 
 _COMMON = (*Options._fields[1:-2], *conditions.NAMES)
+_YIELDING = (*conditions.NAMES, "mirror", "menagerie")  # An environment that has such an option keeps it.
 
 
 class Maker(NamedTuple):
@@ -59,7 +62,7 @@ def resolve(typed: Mapping[str, Any], maker: Maker) -> Options:
 
     A function that takes **options gets a condition, such as a delay, only if it reads it. Otherwise we apply it.
     """
-    doubtful = (set(conditions.NAMES) - set(maker.defaults)) & {plain(key.partition(".")[0]) for key in typed}
+    doubtful = (set(_YIELDING) - set(maker.defaults)) & {plain(key.partition(".")[0]) for key in typed}
     if not (maker.open_ended and doubtful):
         return _resolved(typed, maker, ())
     own = _resolved({key: x for key, x in typed.items() if plain(key.partition(".")[0]) not in doubtful}, maker, ()).own
@@ -68,7 +71,7 @@ def resolve(typed: Mapping[str, Any], maker: Maker) -> Options:
 
 def _resolved(typed: Mapping[str, Any], maker: Maker, passed_on: Collection[str]) -> Options:
     ours = set(_COMMON) - set(maker.defaults if maker.claims_common else ())
-    ours -= {name for name in conditions.NAMES if name in maker.defaults or name in passed_on}
+    ours -= {name for name in _YIELDING if name in maker.defaults or name in passed_on}
     own = {key: value for key, value in typed.items() if plain(key.partition(".")[0]) not in ours}
     common: dict[str, Any] = {}
     for key, value in dotted({key: value for key, value in typed.items() if key not in own}):
@@ -79,8 +82,8 @@ def _resolved(typed: Mapping[str, Any], maker: Maker, passed_on: Collection[str]
     randomize = randomization.option(common.pop("randomize", {}))
     terms = _terms(common.pop("terms")) if "terms" in common else None
     hidden = _names(common.pop("critic_only"), "critic_only") if "critic_only" in common else None
-    kernel = coerce(bool | None, common.pop("kernel", None), "env_options.kernel")
-    precision = coerce(Precision | None, common.pop("physics_precision", None), "env_options.physics_precision")
+    kinds: Any = {"kernel": bool, "physics_precision": Precision, "mirror": bool, "menagerie": str}
+    chosen = {name: coerce(kind | None, common.pop(name, None), f"env_options.{name}") for name, kind in kinds.items()}
     counts = {name: coerce(Count, value, f"env_options.{name}") for name, value in common.items()}
 
     if any("." in name for name in maker.defaults):
@@ -88,8 +91,7 @@ def _resolved(typed: Mapping[str, Any], maker: Maker, passed_on: Collection[str]
     names = dict.fromkeys([*maker.defaults, *_COMMON, *filter(maker.is_exact, own)])
     own = match_keys(own, names, "environment option")
     own = {name: _like(maker.defaults.get(name), value, f"env_options.{name}") for name, value in own.items()}
-    options = Options(own, **counts, randomize=randomize or None, kernel=kernel, terms=terms, critic_only=hidden)
-    return options._replace(physics_precision=precision, real=real)
+    return Options(own, **counts, **chosen, randomize=randomize or None, terms=terms, critic_only=hidden, real=real)
 
 
 def _names(value: Any, option: str) -> tuple[str, ...]:

@@ -16,7 +16,8 @@ from jax.typing import ArrayLike
 
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import path_name
-from purejaxgdpo.core.layers import Image
+from purejaxgdpo.core.networks.layers import Image
+from purejaxgdpo.core.networks.mirrors import Symmetry
 from purejaxgdpo.core.spaces import Space
 
 __all__ = ["Env", "Step"]
@@ -43,6 +44,9 @@ class Runtime(NamedTuple):
     dials: Any = None  # See sim2real/dials.py.
     curriculum: Any = None
     kept: tuple[str, ...] = ()  # The arrays of the innermost state that go on from one episode into the next.
+    mirror: bool | None = None  # The option `mirror`.
+    symmetry: Symmetry | None = None
+    menagerie: str | None = None  # The folder that its meshes came from.
 
 
 class Env(abc.ABC):
@@ -56,6 +60,7 @@ class Env(abc.ABC):
     metric_units: Mapping[str, str] = {}  # Such as {"power": "W"}, for tables and plots.
     observation_categories: Mapping[str, int] = {}  # How many values a discrete key has; "" is the whole observation.
     remainder_term: str | None = None  # A term that only makes the sum come out, such as what a clip adds.
+    mirror: Any = None  # {"observation": names, "action": names}, if left and right are alike.
     _runtime: Runtime = Runtime()
 
     @abc.abstractmethod
@@ -69,6 +74,11 @@ class Env(abc.ABC):
     @property
     def terms(self) -> tuple[str, ...]:
         return tuple(self.reward_weights)
+
+    @property
+    def policy_mirror(self) -> Symmetry | None:
+        """The mirror that policies commute with, if it is switched on."""
+        return self._runtime.symmetry
 
     @functools.cached_property
     def _step_shapes(self) -> Step:

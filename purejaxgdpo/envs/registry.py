@@ -10,8 +10,8 @@ import jax
 from purejaxgdpo import user_code
 from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError, match, plain
-from purejaxgdpo.envs import user_file
-from purejaxgdpo.envs.adapters import brax_tasks, playground_adapter
+from purejaxgdpo.envs import mirrors, observations, user_file
+from purejaxgdpo.envs.adapters import brax_tasks, menagerie, playground_adapter
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.options import Maker, Options, resolve
 from purejaxgdpo.envs.probe.terms import with_named_terms
@@ -82,8 +82,9 @@ def canonical(name: str) -> str:
 def make(name: str, /, **options: Any) -> Env:
     """Build `brax/NAME`, `gymnax/NAME`, `playground/NAME`, `task/NAME`, `file.py:function` or `module:function`.
 
-    Every environment takes `action_repeat`, `max_steps`, `terms`, `critic_only`, `kernel`, `physics_precision` and the
-    fields of `conditions.Conditions`, and physics takes `randomize`. Other options go to the environment itself.
+    Every environment takes `action_repeat`, `max_steps`, `terms`, `critic_only`, `kernel`, `physics_precision`,
+    `mirror` and the fields of `conditions.Conditions`. Physics takes `randomize`, and Playground's robots `menagerie`.
+    Other options go to the environment itself.
     """
     return build(name, find(name), options)
 
@@ -101,13 +102,21 @@ def find(name: str, open_file: Callable[[Path], user_code.Source] = user_code.or
         maker = _family(family).maker(member)
 
     def finished(options: Options) -> Env:
-        env = with_named_terms(maker.build(options), options)
+        entries = list(filter(observations.names_entries, options.critic_only or ()))
+        if entries:  # These are hidden beside the environment's own keys, unless whole keys are named too.
+            options = options._replace(
+                critic_only=tuple(x for x in options.critic_only or () if x not in entries) or None
+            )
+        with menagerie.in_use(canonical(name), options) as meshes:
+            env = with_named_terms(maker.build(options), options)
         env = with_attributes(env, critic_only=options.critic_only)
         if options.critic_only:
             check_critic_only(env)
         if not options.stored:
             check_randomizer(env, options.randomize)
-        return with_runtime(env, kernel=options.kernel, precision=options.physics_precision)
+        env = observations.Hiding(env, entries) if entries else env
+        ours = {"mirror": options.mirror, "menagerie": meshes and str(meshes)}
+        return with_runtime(env, kernel=options.kernel, precision=options.physics_precision, **ours)
 
     return maker._replace(build=finished)
 
@@ -117,7 +126,8 @@ def check_randomizer(env: Env, chosen: Any) -> None:
         core.check_randomizer(each=isinstance(chosen, Mapping))
 
 
-def build(name: str, maker: Maker, typed_options: Mapping[str, Any]) -> Env:
+def build(name: str, maker: Maker, typed_options: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> Env:
+    """`stored` is the entry in run.json of a run that is being rebuilt."""
     options = resolve(typed_options, maker)
     try:
         env = maker.build(options)
@@ -132,4 +142,8 @@ def build(name: str, maker: Maker, typed_options: Mapping[str, Any]) -> Env:
     env = conditions.apply(with_action_repeat(env, options.action_repeat), options.real)
     if options.kernel:
         kernel_use.build(env)  # Says now if there can be none.
+    if stored is not None:
+        return mirrors.mirrored(env, check=False) if stored.get("mirror") else env
+    if options.mirror or (options.mirror is None and mirrors.declaration(env)):
+        return mirrors.mirrored(env, check=":" in name)  # The tests check the built-in ones.
     return env

@@ -25,21 +25,21 @@ def robot(env: Env) -> Robot | None:
     """None unless the environment holds a MuJoCo, MJX or Brax model, or its states hold their data."""
     inner = innermost(env)
     source = getattr(inner, "source", inner)
-    if not (any(map(_is_physics, _attributes(source))) or _holds_physics(inner._step_shapes.state)):
+    if not (any(map(is_physics, attributes(source))) or _holds_physics(inner._step_shapes.state)):
         return None
     seconds: Any = getattr(source, "dt", None)
     is_known = isinstance(seconds, float) or (hasattr(seconds, "dtype") and np.ndim(seconds) == 0)
     repeat = math.prod(repeats(env))
-    gains = [part.actuator_biasprm for part in _attributes(source) if _is_physics(part) and hasattr(part, "nu")]
+    gains = [part.actuator_biasprm for part in attributes(source) if is_physics(part) and hasattr(part, "nu")]
     has_servos = any(np.any(np.asarray(bias)[:, 1] < 0) for bias in gains)  # MuJoCo keeps −Kp there.
     return Robot(env.action_space.size, repeat * (float(seconds) if is_known else _USUAL_STEP), has_servos)
 
 
-def _attributes(source: Any) -> list[Any]:
+def attributes(source: Any) -> list[Any]:
     return list(getattr(unwrapped(source), "__dict__", {}).values())
 
 
-def _is_physics(part: Any) -> bool:
+def is_physics(part: Any) -> bool:
     """A model or a simulator's state, by the package that defines its class."""
     package, name = type(part).__module__.partition(".")[0], type(part).__name__
     if package == "brax":
@@ -48,7 +48,7 @@ def _is_physics(part: Any) -> bool:
 
 
 def _holds_physics(state: Any) -> bool:
-    return any(map(_is_physics, jax.tree.leaves(state, is_leaf=_is_physics)))
+    return any(map(is_physics, jax.tree.leaves(state, is_leaf=is_physics)))
 
 
 def robot_settings(env: Env) -> dict[str, Any]:

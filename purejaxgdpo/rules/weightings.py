@@ -72,6 +72,8 @@ class Evidence(NamedTuple):
             of_task = gradients.length(self.weights * self.groups.is_task, self.gram)
             of_sides = gradients.length(self.weights * self.groups.is_side, self.gram)
             per_head["pull"] = moments.divide(self.weights * jnp.sqrt(jnp.diag(self.gram)), of_task)
+            with_task = self.gram @ (self.weights * self.groups.is_task)
+            per_head["agreement"] = moments.divide(with_task, jnp.sqrt(jnp.diag(self.gram)) * of_task)
             overall["side_pull"] = moments.divide(of_sides, of_task)
         return overall | self.groups.label(per_head)
 

@@ -81,7 +81,7 @@ def test_a_missing_extra_or_checkpoint_says_what_to_do(finished, tmp_path, monke
     ],
 )
 def test_a_film_moves(name, tmp_path):
-    (path,) = film.write(random_policy(envs.make(name)), tmp_path / "a.gif", 5, 0, False)
+    film.write(random_policy(envs.make(name)), path := tmp_path / "a.gif", 5, 0, False)
     with Image.open(path) as image:
         first = np.array(image.convert("L"))
         image.seek(image.n_frames - 1)
@@ -89,10 +89,9 @@ def test_a_film_moves(name, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_brax_robot_is_filmed_with_no_display_and_gets_its_page(tmp_path, monkeypatch):
+def test_a_brax_robot_is_filmed_with_no_display(tmp_path, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     env = envs.make("brax/inverted_pendulum", backend="spring", action_repeat=2)
-    path, page = film.write(random_policy(env), tmp_path / "a.gif", 3, 0, True)
+    film.write(random_policy(env), path := tmp_path / "a.gif", 3, 0, True)
     pixels = np.array(Image.open(path).convert("RGB")).astype(int)
     assert (pixels[..., 2] > pixels[..., 0] + 50).sum() > 500  # The robot is blue.
-    assert "brax-viewer" in page.read_text()

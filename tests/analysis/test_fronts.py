@@ -32,7 +32,7 @@ def exported_action(path, **more):
 
 
 def test_front_gives_every_point_and_their_scores(dial):
-    (run,) = json.loads(cli("front", dial, "--json", "--greedy", "--reference", f"{UP}=-1", f"{DOWN}=-1").out)["runs"]
+    (run,) = json.loads(cli("front", dial, "--json", "--reference", f"{UP}=-1", f"{DOWN}=-1").out)["runs"]
     assert run["id"] == 0 and len(run["points"]) == 101
     for point in run["points"]:
         best = 0.5 * (point["preference"][UP] - point["preference"][DOWN])
@@ -41,17 +41,17 @@ def test_front_gives_every_point_and_their_scores(dial):
         assert point["non_dominated"] or abs(best) > 0.4
     assert run["hypervolume"] == pytest.approx(5 / 6, abs=0.015)  # The area above √x + √y = 1 in the unit square.
     assert run["expected_utility"] == pytest.approx(-1 / 6, abs=0.01)  # The mean of −w (1 − w).
-    assert "hypervolume" in cli("front", dial, "--greedy").out
+    assert "hypervolume" in cli("front", dial).out
 
 
 def test_pick_finds_the_best_within_a_limit_or_says_that_nothing_fits(dial):
-    picked = json.loads(cli("pick", dial, "--maximize", UP, "--at-most", "dial=0.2", "--greedy", "--json").out)
+    picked = json.loads(cli("pick", dial, "--maximize", UP, "--at-most", "dial=0.2", "--json").out)
     assert picked["fits"] and 0.17 < picked["targets"]["dial"]["value"] <= 0.2
     assert picked["preference"][UP] == pytest.approx(0.7, abs=0.07)
-    least = cli("pick", dial, "--minimize", "dial", "--at-least", f"rewards/{UP}=-0.25", "--greedy")
+    least = cli("pick", dial, "--minimize", "dial", "--at-least", f"rewards/{UP}=-0.25")
     assert cli(*shlex.split(least.out.partition("To export it: purejaxgdpo")[2])).code == 0
     assert exported_action(dial / "policy.onnx") == pytest.approx(0, abs=0.04)
-    nothing = cli("pick", dial, "--maximize", UP, "--at-least", "dial=0.9", "--greedy")
+    nothing = cli("pick", dial, "--maximize", UP, "--at-least", "dial=0.9")
     assert nothing.code == 1 and "Nothing on this front fits" in nothing.out and "not met" in nothing.out
 
 
@@ -107,37 +107,41 @@ def test_the_report_holds_the_front_and_keeps_names_as_text(dial):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-def test_the_front_can_be_explored_offline_in_a_browser(dial, tmp_path):
-    from playwright.sync_api import sync_playwright
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (390, "dark")])
+def test_the_front_can_be_explored_offline_in_a_browser(dial, browse, width, scheme, tmp_path, monkeypatch):
+    monkeypatch.chdir(dial.parent)
+    assert cli("report", dial, "--objectives", "dial", f"rewards/{UP}", "--out", tmp_path).code == 0
+    assert str(dial.parent) not in (tmp_path / "report.html").read_text("utf-8")
+    page = browse(tmp_path / "report.html", width, scheme)
+    assert page.locator(".xtitle").text_content() == "dial" and not page.locator(".modebar-btn").count()
+    page.select_option(".across", label=f"share of {UP}")
+    page.select_option(".up", label="dial")
+    dots = page.locator(".scatterlayer .point")
+    assert page.locator(".ytitle").text_content() == "dial" and dots.count() == 101
+    dots.nth(75).click(force=True)
+    page.wait_for_selector(".chosen:visible")
+    clicked = page.locator(".command").text_content()
+    page.locator("select.point").press("ArrowDown")
+    command = page.locator(".command").text_content()
+    shown = page.locator(".chosen tr", has=page.get_by_text("dial", exact=True)).locator("td").last.text_content()
+    assert command != clicked and dots.count() == 102  # With the ring that marks it.
 
-    assert cli("report", dial, "--out", tmp_path).code == 0
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
-        trouble = []
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("request", lambda request: request.url.startswith("http") and trouble.append(request.url))
-        page.goto((tmp_path / "report.html").as_uri())
-        assert page.locator(".xtitle").text_content() == UP
-        page.select_option(".across", label=f"share of {UP}")
-        page.select_option(".up", label="dial")
-        assert page.locator(".ytitle").text_content() == "dial" and page.locator(".point").count() == 101
-        page.locator(".point").nth(75).hover(force=True)
-        assert f"share of {UP}: 0.75" in page.locator(".hovertext").text_content()
-        page.locator(".point").nth(75).click(force=True)
-        command = page.locator(".command:visible").text_content()
-    assert not trouble and cli(*shlex.split(command)[1:]).code == 0
-    assert exported_action(dial / "policy.onnx") == pytest.approx(0.25, abs=0.07)
+    page.goto("about:blank")
+    page.go_back()
+    assert page.locator(".xtitle").text_content() == page.locator(".across :checked").text_content() == f"share of {UP}"
+    assert page.locator(".command").text_content() == command
+    assert cli(*shlex.split(command)[1:], "--out", tmp_path / "chosen.onnx").code == 0
+    assert exported_action(tmp_path / "chosen.onnx") == pytest.approx(float(shown), abs=1e-3)
 
 
 @pytest.mark.slow
 def test_deep_sea_treasures_front_is_found_and_filmed(tmp_path, optimised):
     assert cli("train", "gdpo-front", "--env", "task/deep-sea-treasure", "--out", tmp_path / "run").code == 0
-    (run,) = json.loads(cli("front", tmp_path / "run", "--greedy", "--episodes", 1, "--json").out)["runs"]
+    (run,) = json.loads(cli("front", tmp_path / "run", "--episodes", 1, "--json").out)["runs"]
     found = np.array([[point["rewards"]["treasure"], point["rewards"]["time"]] for point in run["points"]])
     assert moocore.hypervolume(found, ref=[0, -25], maximise=True) > 0.97 * 401.8
     assert np.isin(found[:, 0].round(1), envs.make("task/deep-sea-treasure").pareto_front[:, 0].round(1)).all()
-    asked = ["pick", tmp_path / "run", "--greedy", "--maximize", "treasure", "--at-least"]
+    asked = ["pick", tmp_path / "run", "--maximize", "treasure", "--at-least"]
     assert json.loads(cli(*asked, "rewards/time=-4", "--json").out)["rewards"]["treasure"] == pytest.approx(8.2)
     assert "limit rewards/time" in cli(*asked, "time=-4").err
     assert cli("render", tmp_path / "run", "--preference", "treasure=1").code == 0

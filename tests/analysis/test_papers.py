@@ -85,7 +85,7 @@ def test_a_pdf_report_with_greedy_results_and_a_baseline(finished, tmp_path):
 def test_latex_keeps_names_as_text(tmp_path):
     files.write_table([{"a_b": "[x] 5% & \\input{y} | $z$\n#", "n": 0.12345}], tmp_path / "t.tex")
     text = (tmp_path / "t.tex").read_text("utf-8")
-    assert r"a\_b" in text and r"{}[x] 5\% \& \textbackslash{}input\{y\} \textbar{} \$z\$ \# & 0.1235" in text
+    assert r"a\_b" in text and r"{}[x] 5\% \& {\textbackslash}input\{y\} \textbar{} \$z\$ \# & 0.1235" in text
 
 
 @pytest.mark.parametrize("content", SAVED, ids=range(len(SAVED)))

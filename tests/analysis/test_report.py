@@ -37,7 +37,7 @@ def test_two_folders_one_still_going_with_names_that_stay_text(finished, tmp_pat
     page, files = (tmp_path / "out" / "report.html").read_text("utf-8"), tmp_path / "out" / "report_files"
     assert "has not finished" in page and "Too few seeds" in page and "Probability of improvement" in page
     assert "<img src=x>" not in page and "&lt;img src=x&gt;" in page and "://" not in page
-    assert page.count('src="data:image/png') == len(list(files.glob("*.png"))) == 4
+    assert page.count("<figure>") == len(list(files.glob("*.png"))) == 4
     table = pd.read_csv(files / "returns.csv")
     assert table["method"].tolist() == ["run", f"'{name}"]
     assert table["energy"][0] == pytest.approx(np.mean([run["rewards"]["energy"] for run in summary(finished)["runs"]]))
@@ -64,7 +64,7 @@ def test_a_run_that_has_only_just_started_has_a_report(finished, tmp_path):
     assert "has not finished" in (folder / "report.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize("command", ["report", "render", "export", "evaluate"])
+@pytest.mark.parametrize("command", ["report", "trace", "watch", "render", "export", "evaluate"])
 def test_an_empty_folder_gets_a_message(command, tmp_path):
     result = cli(command, tmp_path)
     assert result.code == 2 and "no run folder" in result.err

@@ -15,7 +15,8 @@ from scipy import signal
 import purejaxgdpo
 from purejaxgdpo import InputError, envs
 from purejaxgdpo.algorithms import gdpo, gdpo_front, ppo
-from purejaxgdpo.core import budget, layers, minibatches, networks, optimizers
+from purejaxgdpo.core import budget, minibatches, networks, optimizers
+from purejaxgdpo.core.networks import layers
 
 CUE = ["--env", f"{PROBES}:Cue", "--total-steps=24576", "--num-envs=64", "--rollout-steps=6", "--minibatches=2"]
 CUE += ["--hidden-sizes=16", "--memory-size=8", "--learning-rate=1e-2", "--epochs=2"]

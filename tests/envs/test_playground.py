@@ -1,15 +1,18 @@
 """All of Playground's tasks: their terms, their presets and their randomisers."""
 
+import math
+
 import jax
 import numpy as np
 import pytest
 from flax import linen
-from helpers import ROOT, play
+from helpers import ROOT, cli, flat
 from mujoco_playground import registry
-from playground_stand_ins import without_menagerie
+from mujoco_playground._src import mjx_env
 
+import purejaxgdpo
 from purejaxgdpo import InputError, envs
-from purejaxgdpo.algorithms import ppo
+from purejaxgdpo.algorithms import gdpo, ppo
 from purejaxgdpo.envs import options, wrappers
 from purejaxgdpo.envs.adapters import playground_adapter
 from purejaxgdpo.envs.probe import reading
@@ -27,11 +30,6 @@ def times_dt(name):
     return {f"reward/{term}": registry.get_default_config(name).ctrl_dt for term in scales(name)}
 
 
-def stand_in(name):
-    with without_menagerie():
-        return envs.make(f"playground/{name}", kernel=False)
-
-
 # One task of each shape: its factors as its source and its config give them, and whether a clip's remainder follows.
 SHAPES = {
     "SpotFlatTerrainJoystick": (times_dt, True),
@@ -46,27 +44,53 @@ SHAPES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SHAPES)
-def test_each_shape_of_reward_has_its_terms(name):
-    env, (factors, is_clipped) = stand_in(name), SHAPES[name]
-    assert reading.layer_of(env).reading.factors == pytest.approx(factors(name), rel=1e-5)
-    assert (env.remainder_term == "residual") == is_clipped == ("residual" in env.terms)
-    if name == "AlohaSinglePegInsertion":
-        assert isinstance(env, wrappers.ActionRepeat) and env.repeat == 2
+@pytest.mark.parametrize("name", registry.ALL_ENVS)
+def test_each_task_has_terms_that_sum_to_its_own_reward_and_takes_updates(name, menagerie):
+    env = envs.make(f"playground/{name}")
+    if name in registry.dm_control_suite.ALL_ENVS:
+        assert env.terms == ("reward",) and env.max_steps == 1000 and "power" in env.metric_names
+    if name in SHAPES:
+        factors, is_clipped = SHAPES[name]
+        assert reading.layer_of(env).reading.factors == pytest.approx(factors(name), rel=1e-5)
+        assert (env.remainder_term == "residual") == is_clipped == ("residual" in env.terms)
+    assert math.prod(wrappers.repeats(env)) == registry.get_default_config(name).get("action_repeat", 1)
+
+    config = gdpo.Config(num_envs=8, rollout_steps=4, epochs=1, minibatches=1, hidden_sizes=(8,), total_steps=128)
+    state, metrics = jax.jit(gdpo.make_train(config, env))(jax.random.key(0))
+    assert metrics["invalid_steps"].sum() == 0 and np.isfinite(flat(state.actor)).all()
+    totals = np.asarray(state.envs.episode.totals)  # Each term's sum, and then that of Playground's own reward.
+    np.testing.assert_allclose(totals[:, :-1].sum(axis=1), totals[:, -1], atol=1e-5 * np.abs(totals).max() + 1e-12)
+    if "residual" in env.terms and not env.remainder_term:
+        assert len(env.terms) > 2  # The rest is not all that there is.
+    assert metrics["critic_loss"][-1] > 0 or not totals.any()
+
+
+def test_without_menagerie_the_message_says_what_to_fetch_and_where_to_put_it(tmp_path, monkeypatch):
+    monkeypatch.delenv("MUJOCO_MENAGERIE_PATH", raising=False)
+    monkeypatch.setattr(mjx_env, "MENAGERIE_PATH", type(mjx_env.MENAGERIE_PATH)(tmp_path / "none"))
+    monkeypatch.setenv("PATH", "")  # So there is no git, and nothing is fetched.
+    with pytest.raises(InputError, match=f"(?s)git clone .*{mjx_env.MENAGERIE_COMMIT_SHA}.*menagerie=FOLDER"):
+        envs.make("playground/PandaPickCube")
+    for name in ("PandaPickCube", "G1JoystickFlatTerrain", "BarkourJoystick"):
+        with pytest.raises(InputError, match="not all of MuJoCo Menagerie: it lacks"):
+            envs.make(f"playground/{name}", menagerie=tmp_path)
+    monkeypatch.setenv("MUJOCO_MENAGERIE_PATH", str(tmp_path / "typo"))
+    with pytest.raises(InputError, match=r"MUJOCO_MENAGERIE_PATH names .*typo"):
+        envs.make("playground/PandaPickCube")
+    with pytest.raises(InputError, match="for MuJoCo Playground's robots"):
+        envs.make("task/point-robot", menagerie=tmp_path)
 
 
 @pytest.mark.slow
-def test_unscaled_terms_with_their_factors_sum_to_the_reward():
-    steps = play(stand_in("PandaPickCube"), 2)
-    assert steps.valid.all() and steps.totals[-1, 0, -1] > 0
-    np.testing.assert_allclose(steps.totals[..., :-1].sum(axis=-1), steps.totals[..., -1], rtol=1e-5)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", registry.dm_control_suite.ALL_ENVS)
-def test_each_control_suite_task_loads_as_one_term(name):
-    env = envs.make(f"playground/{name}", kernel=False)
-    assert env.terms == ("reward",) and env.max_steps == 1000 and "power" in env.metric_names
+def test_a_run_folder_remembers_its_menagerie_and_an_arm_tells_what_it_delivered(menagerie, tmp_path, monkeypatch):
+    sizes = ["--total-steps=640", "--num-envs=8", "--hidden-sizes=8", "--eval-episodes=2"]
+    assert cli("train", "ppo", "--env", "playground/PandaPickCube", *sizes, "--out", tmp_path).code == 0
+    monkeypatch.delenv("MUJOCO_MENAGERIE_PATH")
+    monkeypatch.setenv("PATH", "")
+    rows = purejaxgdpo.trace(tmp_path)
+    assert (
+        rows["metrics/delivered"].dropna().to_dict() == {149: 0} and 0.15 < rows["metrics/target_distance"].min() < 0.8
+    )
 
 
 def planned(tmp_path, size="accelerator", grid=None, algorithm="ppo", **config):

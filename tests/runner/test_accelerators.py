@@ -15,7 +15,7 @@ from helpers import SMALL, cli, outcome, saved_arrays, spawn, summary
 import purejaxgdpo
 from purejaxgdpo import envs
 from purejaxgdpo.algorithms import ppo
-from purejaxgdpo.core import layers
+from purejaxgdpo.core.networks import layers
 from purejaxgdpo.envs import registry
 from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.runner import doctor, experiment

@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from purejaxgdpo.core import layers, preferences
+from purejaxgdpo.core import preferences
+from purejaxgdpo.core.networks import layers
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs.adapters import foreign_spaces
 from purejaxgdpo.envs.protocol import hidden_keys

@@ -61,7 +61,7 @@ def measure(
     numbers: Sequence[int],
     count: int | None = None,
     episodes: int = EPISODES,
-    greedy: bool = False,
+    greedy: bool = True,
     reference: Sequence[float] | Mapping[str, float] = (),
 ) -> dict[str, Any]:
     """The runs share a reference point, by default a tenth of each objective's range below its worst value."""

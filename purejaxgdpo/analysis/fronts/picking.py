@@ -53,7 +53,7 @@ def pick(
     at_least: Mapping[str, float],
     count: int | None = None,
     episodes: int = CONFIRMING_EPISODES,
-    greedy: bool = False,
+    greedy: bool = True,
 ) -> dict[str, Any]:
     """`aim` is ("maximize" or "minimize", a name). Where nothing fits, the answer is the nearest point."""
     run, space = explorer.run(number)

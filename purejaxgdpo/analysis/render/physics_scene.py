@@ -2,13 +2,14 @@
 
 import contextlib
 import itertools
-from typing import Any
 
 import mujoco
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from scipy import spatial
+
+from purejaxgdpo.analysis.episodes import motion
 
 _GROUND = "#c9ced6"
 
@@ -18,9 +19,10 @@ class PhysicsScene:
 
     _PLANE, _HEIGHT_FIELD, _SPHERE, _CAPSULE, _ELLIPSOID, _CYLINDER, _BOX, _MESH = range(8)
 
-    def __init__(self, model: Any) -> None:
-        self.model, self.data = model, mujoco.MjData(model)
-        self.clouds = {geom: self._cloud(geom) for geom in range(model.ngeom) if model.geom_type[geom] >= self._SPHERE}
+    def __init__(self, moved: motion.Motion) -> None:
+        self.model, self.data, self.poses = moved.model, mujoco.MjData(moved.model), moved.poses
+        solid = (geom for geom in motion.visible_geoms(self.model) if self.model.geom_type[geom] >= self._SPHERE)
+        self.clouds = {geom: self._cloud(geom) for geom in solid}
         self.extent = 0.0
         self.view = np.eye(3)
 
@@ -43,9 +45,8 @@ class PhysicsScene:
         }
         return shapes.get(kind, np.array(list(itertools.product((-1, 1), repeat=3))) * size)
 
-    def __call__(self, axis: Axes, state: Any, observation: np.ndarray) -> None:
-        self.data.qpos[:] = state.data.qpos if hasattr(state, "data") else state.pipeline_state.q
-        mujoco.mj_kinematics(self.model, self.data)
+    def __call__(self, axis: Axes, step: int) -> None:
+        motion.place(self.model, self.data, self.poses[step])
         clouds = {
             g: self.data.geom_xpos[g] + cloud @ self.data.geom_xmat[g].reshape(3, 3).T
             for g, cloud in self.clouds.items()
@@ -66,10 +67,17 @@ class PhysicsScene:
         for geom in sorted(seen, key=lambda geom: -seen[geom][:, 2].mean()):
             with contextlib.suppress(spatial.QhullError):  # A flat shape, seen edge on.
                 outlines.append(seen[geom][spatial.ConvexHull(seen[geom][:, :2]).vertices, :2])
-                colors.append("#7fb0e4" if self.model.geom_bodyid[geom] else _GROUND)
+                colors.append(self._color(self.model.geom_bodyid[geom]))
         axis.add_collection(PolyCollection(outlines, facecolors=colors, edgecolors="#1d3f66", linewidths=0.8, zorder=3))
         axis.set(xlim=(-1.25 * self.extent, 1.25 * self.extent), ylim=(-self.extent, self.extent), aspect="equal")
         axis.set_axis_off()
+
+    def _color(self, body: int) -> str:
+        """The ground, a target that the task places, a loose object, or the robot."""
+        if not body or self.model.body_mocapid[body] >= 0:
+            return "#2e9e5b66" if body else _GROUND
+        joints = np.sum(self.model.body_rootid[self.model.jnt_bodyid] == self.model.body_rootid[body])
+        return "#f0a04b" if joints == 1 < self.model.njnt else "#7fb0e4"
 
     def _aim(self, robot: np.ndarray) -> None:
         size = np.ptp(robot, axis=0)

@@ -3,32 +3,46 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Circle, Rectangle
 
+from purejaxgdpo.analysis.episodes import motion
+from purejaxgdpo.analysis.render.physics_scene import PhysicsScene
+from purejaxgdpo.envs import Env, bodies, wrappers
 from purejaxgdpo.envs.tasks import deep_sea_treasure, point_robot
+from purejaxgdpo.runner.evaluation.recorder import Recording
 
-Draw = Callable[[Axes, Any, np.ndarray], None]  # From a state and its flat observation.
+Draw = Callable[[Axes, int], None]  # From the number of a step.
 _BODY, _GROUND, _GOAL, _HAZARD = "#2f6fb5", "#c9ced6", "#2e9e5b", "#d1495b"
 
 
-def for_env(env: Any) -> Draw:
-    """`env` has no wrappers. One that we can't picture shows its observation, and one with a `draw` method uses it."""
-    source = getattr(env, "source", env)
-    if hasattr(source, "draw"):
-        return lambda axis, state, _: source.draw(axis, state)
-    if model := getattr(getattr(source, "sys", source), "mj_model", None):
-        from purejaxgdpo.analysis.render.physics_scene import PhysicsScene
+def needs_states(env: Env) -> bool:
+    return hasattr(bodies.source_of(env), "draw") or _known(env) is not None
 
-        return PhysicsScene(model)
-    if (
-        type(source).__module__.startswith(("gymnax.environments.classic_control.", "purejaxgdpo."))
-        and type(source).__name__ in _KNOWN
-    ):
-        return lambda axis, state, _: _KNOWN[type(source).__name__](axis, env, state)
-    shape = getattr(env.observation_shapes, "shape", ())
-    return lambda axis, _, observation: _observation(axis, observation, shape)
+
+def _known(env: Env) -> Callable[[Axes, Any, Any], None] | None:
+    kind = type(bodies.source_of(env))
+    is_ours = kind.__module__.startswith(("gymnax.environments.classic_control.", "purejaxgdpo."))
+    return _KNOWN.get(kind.__name__) if is_ours else None
+
+
+def of(recording: Recording) -> Draw:
+    """An environment that we can't picture shows its observation, and one with a `draw` method uses it."""
+    env, source = recording.env, bodies.source_of(recording.env)
+
+    def state(step: int) -> Any:
+        return jax.tree.map(lambda rows: rows[step], recording.states)
+
+    if hasattr(source, "draw"):
+        return lambda axis, step: source.draw(axis, state(step))
+    if known := _known(env):
+        return lambda axis, step: known(axis, wrappers.innermost(env), state(step))
+    if moved := motion.of(recording):
+        return PhysicsScene(moved)
+    shape = getattr(wrappers.innermost(env).observation_shapes, "shape", ())
+    return lambda axis, step: _observation(axis, recording.observations[step], shape)
 
 
 def _frame(axis: Axes, x: tuple[float, float], y: tuple[float, float]) -> None:
@@ -94,7 +108,7 @@ def _mountain_car(axis: Axes, env: Any, state: Any) -> None:
     axis.plot(state.position, 0.45 * np.sin(3 * state.position), "o", color=_BODY, markersize=12)
 
 
-_KNOWN = {
+_KNOWN: dict[str, Callable[[Axes, Any, Any], None]] = {
     "PointRobot": _point_robot,
     "DeepSeaTreasure": _deep_sea,
     "Verifier": _verifier,

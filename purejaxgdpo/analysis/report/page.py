@@ -1,51 +1,59 @@
 """One self-contained page about run folders, with each figure and table also as a file."""
 
-import base64
 import itertools
 from collections.abc import Iterator, Sequence
-from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import jinja2
-import pandas as pd
 from matplotlib.figure import Figure
 
-from purejaxgdpo.analysis import curves, diagnosis, statistics
-from purejaxgdpo.analysis.files import TABLES, as_text, shown, write_figure, write_table
+from purejaxgdpo.analysis import curves, diagnosis, ranking, web
+from purejaxgdpo.analysis.files import TABLES, Rows, arranged, shown, write_figure, write_table
 from purejaxgdpo.analysis.fronts import measuring
-from purejaxgdpo.analysis.report import front_plot, pdf, tradeoffs
-from purejaxgdpo.analysis.results import Method, ranked
+from purejaxgdpo.analysis.labels import without_folders
+from purejaxgdpo.analysis.ranking import Yardstick
+from purejaxgdpo.analysis.report import answer, differences, front_plot, pdf, rows, tiles, tradeoffs
+from purejaxgdpo.analysis.results import Method
 from purejaxgdpo.analysis.statistics import FEWEST_SEEDS
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.runner.evaluation.under_preferences import Explorer
-from purejaxgdpo.runner.storage.folder import bounds_text, gaps_text
 
 Block = tuple[str, Any]  # A kind that the template knows, and its content.
 _MOST_COMPARED, _MOST_DIAGNOSTICS = 6, 4
 _MOST_FRONTS, _MOST_FRONT_SEEDS = 6, 4
+_MOST_COLUMNS = 6  # Beside a row's names. More would not fit a laptop's window, so they go into another table below.
+_PULLS = (
+    "A term's pull is the length of its policy gradient, as a share of the task's. Its agreement is the cosine between "
+    "the two, and a negative one undoes a share of each of the task's steps. All are from the run's second half."
+)
 
 
-def write(
-    methods: Sequence[Method],
-    page: Path,
-    objectives: Sequence[str] = (),
-    reference: Sequence[float] = (),
-    formats: Sequence[str] = (),
-    checkpoint: str = "last",
-) -> None:
+class Choices(NamedTuple):
+    objectives: Sequence[str] = ()
+    reference: Sequence[float] = ()
+    formats: Sequence[str] = ()
+    checkpoint: str = "last"
+    columns: Sequence[str] = ()
+
+
+def write(methods: Sequence[Method], page: Path, choices: Choices) -> None:
     """The files go to a folder beside the page. Their names are ours, so no user's name becomes a path."""
-    tasks = {env: [method for method in methods if method.env == env] for env in dict.fromkeys(m.env for m in methods)}
+    tasks = [[method for method in methods if method.env == env] for env in dict.fromkeys(m.env for m in methods)]
+    if page.suffix.lower() in TABLES:
+        parts = [(own, rows.chosen(own, ranking.yardstick(own), choices.columns)) for own in tasks]
+        named = ({"env": own[0].task} | row if len(tasks) > 1 else row for own, table in parts for row in table)
+        return write_table(list(named), page)
     sections, is_pdf = [], page.suffix.lower() == ".pdf"
-    formats = list(dict.fromkeys(["png", *formats, *["pdf"] * is_pdf]))
-    for number, members in enumerate(tasks.values(), 1):
+    formats = list(dict.fromkeys(["png", *choices.formats, *["pdf"] * is_pdf]))
+    for number, members in enumerate(tasks, 1):
         files = _Files(page.with_name(f"{page.stem}_files"), f"task{number}-" if len(tasks) > 1 else "", formats)
-        sections.append((members[0].task, list(_blocks(members, files, objectives, reference, checkpoint))))
+        sections.append((members[0].task, list(_blocks(members, files, choices))))
     if is_pdf:
         return pdf.write(sections, page)
-    source = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
     scripts = front_plot.scripts() if any(kind == "front" for _, blocks in sections for kind, _ in blocks) else []
-    page.write_text(jinja2.Template(source, autoescape=True).render(sections=sections, scripts=scripts), "utf-8")
+    page.write_text(
+        web.page(__package__, "report.html.jinja", sections=sections, scripts=scripts, tiles=tiles.of), "utf-8"
+    )
 
 
 class _Files:
@@ -53,149 +61,146 @@ class _Files:
         self.folder, self.prefix, self.formats = folder, prefix, formats
         folder.mkdir(exist_ok=True)
 
-    def figure(self, name: str, figure: Figure, description: str) -> Block:
+    def figure(self, name: str, figure: Figure) -> Block:
         for ending in self.formats:
             write_figure(figure, self.folder / f"{self.prefix}{name}.{ending}")
-        data = base64.b64encode((self.folder / f"{self.prefix}{name}.png").read_bytes()).decode()
-        return "figure", {"data": data, "description": description, "figure": figure}
+        return "figure", figure
 
-    def table(self, name: str, rows: list[dict[str, Any]]) -> Block:
+    def table(self, name: str, table: Rows) -> Block:
         for suffix in TABLES:
-            write_table(rows, self.folder / f"{self.prefix}{name}{suffix}")
-        return "table", {"columns": list(text := as_text(rows)), "rows": text.to_numpy().tolist()}
+            write_table(table, self.folder / f"{self.prefix}{name}{suffix}")
+        text, keys = arranged(table)
+        places = range(len(text.columns))
+        starts = places[keys::_MOST_COLUMNS] or [keys]
+        parts = [text.iloc[:, [*places[:keys], *places[start : start + _MOST_COLUMNS]]] for start in starts]
+        return "table", {"name": name, "parts": parts}
 
 
-def _blocks(
-    methods: Sequence[Method], files: _Files, objectives: Sequence[str], reference: Sequence[float], checkpoint: str
-) -> Iterator[Block]:
-    trained = [method for method in methods if method.is_trained]
-    if checkpoint != "last":
-        yield "notice", f"The final results are those of the checkpoint {checkpoint}."
-    for sweep in dict.fromkeys(method.sweep for method in methods if not method.finished):
-        yield "notice", f"{sweep} has not finished. Its figures are its latest training episodes, not an evaluation."
-    if few := [method.label for method in methods if len(method.final) < FEWEST_SEEDS]:
-        who = ", ".join(few) if len(few) < min(len(methods), 6) else f"{len(few)} of {len(methods)} methods"
-        yield "notice", f"Too few seeds for an interval ({who}): it takes {FEWEST_SEEDS}, and 10 to be trusted."
-    for method in methods:
-        if lost := int(method.invalid["went_nan"].sum()):
-            count = f"{lost} of {int(method.invalid.to_numpy().sum())}"
-            yield "notice", f"{method.label}: {count} episodes went NaN, and its figures leave them out."
-
-    yield from _front_blocks(trained, files, () if objectives or tradeoffs.is_swept(methods) else reference, checkpoint)
-
-    yield "heading", "Returns by term"
-    if any(method.program["objectives"] for method in methods):
-        yield "text", "A front's row is for equal shares, and its curves are means over all preferences."
-    yield "text", "Interquartile means over seeds, with 95% bootstrap intervals. The return is the native one."
-    if with_task := any(method.leads_with_task for method in methods):
-        yield "text", "The task's return is the sum of the task's terms, with the weights that they were trained with."
-    yield files.table("returns", [_returns_row(method, with_task) for method in methods])
-    yield files.figure(
-        "curves", curves.learning_curves(methods), "The learning curves of the return, each term and each metric"
+def _blocks(methods: Sequence[Method], files: _Files, choices: Choices) -> Iterator[Block]:
+    measure, trained = ranking.yardstick(methods), [method for method in methods if method.is_trained]
+    order, different = ranking.ranked(methods, measure), differences.settings(trained)
+    yield "answer", answer.sentences(methods, measure, differences.unequal(different))
+    yield from (("notice", text) for text in _notices(methods, choices.checkpoint))
+    yield files.table("summary", rows.chosen(order, measure, choices.columns))
+    yield (
+        "text",
+        "Each figure is the interquartile mean over seeds, which is that of their middle half, with its 95% interval.",
     )
+    yield from _side_blocks([method for method in order if method.is_trained], trained, files)
 
     if any(method.targets for method in methods):
         yield "heading", "Limits"
         yield "text", "Each is on a mean per step, and is judged by the final evaluation."
-        yield files.table("limits", [_limit_row(method, name) for method in methods for name in method.targets])
+        yield files.table("limits", [rows.limit(method, name) for method in methods for name in method.targets])
+    if different:
+        yield "heading", "How the methods differ"
+        yield files.table("settings", different)
+    yield from _front_blocks(
+        trained, files, choices._replace(reference=()) if choices.objectives or tradeoffs.is_swept(methods) else choices
+    )
+    yield from _result_blocks(methods, order, measure, files)
+    yield from _tradeoff_blocks(methods, files, choices)
+
+    yield "heading", "Diagnosis"
+    if findings := diagnosis.diagnose(trained):
+        files.table("diagnosis", [finding._asdict() for finding in findings])
+    yield from (("text", text) for text in list(map(str, findings)) or ["No known symptom."])
+    grouped = [m for m in order if f"groups/{next(iter(m.program['value_heads']))}/weight" in m.curves]
+    if len(grouped) > _MOST_DIAGNOSTICS:
+        yield "text", f"The groups of the {_MOST_DIAGNOSTICS} settings that do their task best:"
+    for number, method in enumerate(grouped[:_MOST_DIAGNOSTICS], 1):
+        yield files.figure(f"groups{number}", curves.group_diagnostics(method))
+
+
+def _notices(methods: Sequence[Method], checkpoint: str) -> Iterator[str]:
+    if checkpoint != "last":
+        yield f"The final results are those of the checkpoint {checkpoint}."
+    for sweep in dict.fromkeys(method.sweep for method in methods if not method.finished):
+        yield f"{sweep} has not finished. Its figures are its latest training episodes, not an evaluation."
+    if few := [method.label for method in methods if len(method.final) < FEWEST_SEEDS]:
+        who = ", ".join(few) if len(few) < min(len(methods), 6) else f"{len(few)} of {len(methods)} methods"
+        yield f"Too few seeds for an interval ({who}): it takes {FEWEST_SEEDS}, and 10 to be trusted."
+    for method in methods:
+        if lost := int(method.invalid["went_nan"].sum()):
+            count = f"{lost} of {int(method.invalid.to_numpy().sum())}"
+            yield f"{method.label}: {count} episodes went NaN, and its figures leave them out."
+        if method.diverged:
+            yield f"{method.label}: {method.diverged} of {len(method.runs)} seeds diverged, and are left out."
+
+
+def _side_blocks(order: Sequence[Method], trained: Sequence[Method], files: _Files) -> Iterator[Block]:
+    if not (costs := answer.costs(order[:_MOST_COMPARED], trained)):
+        return
+    yield "heading", "What the side terms cost"
+    yield "text", "Each term's mean per step, in its own units. Higher is better."
+    yield files.table("side-terms", costs)
+    yield "heading", "Which terms pulled against the task"
+    tables = [(method, table) for method in order if (table := answer.pulls(method))][:_MOST_DIAGNOSTICS]
+    if not tables:
+        yield "text", "None of these runs measured that. gdpo does, wherever it weighs side terms by itself."
+        return
+    yield "text", _PULLS
+    for number, (method, table) in enumerate(tables, 1):
+        yield "text", answer.opposition(method, table)
+        yield files.table(f"pulls{number}", table)
+
+
+def _result_blocks(
+    methods: Sequence[Method], order: Sequence[Method], measure: Yardstick, files: _Files
+) -> Iterator[Block]:
+    yield "heading", "Returns by term"
+    if any(method.program["objectives"] for method in methods):
+        yield "text", "A front's row is for equal shares, and its curves are means over all preferences."
+    whose = "the environment's own weights" if measure.weights else "the weights that they were trained with"
+    task = f" The task's return is the sum of the task's terms, with {whose}." * (measure.title == ranking.TASK)
+    yield "text", f"The return is the native one.{task}"
+    yield files.table("returns", [rows.returns(method, measure) for method in methods])
+    yield files.figure("curves", curves.learning_curves(methods))
 
     if any(method.measured.size for method in methods):
         yield "heading", "Metrics, and terms per step"
         yield "text", "A sum grows with the episode, so an early fall makes every cost look small. These figures don't."
-        yield files.table("metrics", [_metrics_row(method) for method in methods])
+        yield files.table("metrics", list(map(rows.metrics, methods)))
         if figure := curves.per_step_curves(methods):
-            yield files.figure("per-step", figure, "The learning curve of each term per step")
+            yield files.figure("per-step", figure)
 
-    compared = ranked([m for m in methods if len(m.final)])[:_MOST_COMPARED]
-    if len(compared) > 1:
+    if len(compared := [method for method in order if len(method.final)][:_MOST_COMPARED]) > 1:
         yield "heading", "Probability of improvement"
-        among = f" These are the {len(compared)} that do their task best." * (len(compared) < len(methods))
+        among = f" These are the {len(compared)} with the best {measure.title}." * (len(compared) < len(methods))
         yield "text", f"The chance that a seed of one method scores higher than a seed of the other.{among}"
-        yield files.table("improvement", [_improvement_row(*pair) for pair in itertools.combinations(compared, 2)])
-
-    if front := tradeoffs.measure(methods, objectives, reference):
-        corner = ", ".join(f"{term} = {shown(value)}" for term, value in front.reference.items())
-        yield "heading", "Pareto front"
-        small = f" Less is better in: {', '.join(front.signs.index[front.signs < 0])}." * any(front.signs < 0)
-        yield "text", f"Each point is a setting's mean over its seeds.{small}"
-        yield "text", f"The hypervolume's reference point is {corner}."
-        yield files.table("hypervolume", [{"sweep": k, "hypervolume": v} for k, v in front.hypervolumes.items()])
-        yield files.figure("pareto", tradeoffs.plot(front), "The Pareto front of the sweep")
-        yield files.table("pareto", front.points.droplevel("sweep").reset_index().to_dict("records"))
-
-    yield "heading", "Diagnosis"
-    if findings := diagnosis.diagnose(trained):
-        yield files.table("diagnosis", [finding._asdict() for finding in findings])
-    else:
-        yield "text", "No known symptom."
-    grouped = [m for m in methods if f"groups/{next(iter(m.program['value_heads']))}/weight" in m.curves]
-    if len(grouped) > _MOST_DIAGNOSTICS:
-        yield "text", f"The groups of the {_MOST_DIAGNOSTICS} settings that do their task best:"
-    for number, method in enumerate(curves.best(grouped, _MOST_DIAGNOSTICS), 1):
-        yield files.figure(f"groups{number}", curves.group_diagnostics(method), f"The reward groups of {method.label}")
+        yield files.table("improvement", [rows.improvement(*x, measure) for x in itertools.combinations(compared, 2)])
 
 
-def _front_blocks(
-    methods: Sequence[Method], files: _Files, reference: Sequence[float], checkpoint: str
-) -> Iterator[Block]:
+def _tradeoff_blocks(methods: Sequence[Method], files: _Files, choices: Choices) -> Iterator[Block]:
+    if not (front := tradeoffs.measure(methods, choices.objectives, choices.reference)):
+        return
+    corner = ", ".join(f"{term} = {shown(value)}" for term, value in front.reference.items())
+    yield "heading", "Pareto front"
+    small = f" Less is better in: {', '.join(front.signs.index[front.signs < 0])}." * any(front.signs < 0)
+    yield (
+        "text",
+        f"Each point is a setting's mean over its seeds. It is on the front if no other beats it in all.{small}",
+    )
+    yield files.figure("pareto", tradeoffs.plot(front))
+    yield files.table("pareto", tradeoffs.rows(front))
+    yield "text", f"The hypervolume's reference point is {corner}."
+    yield files.table("hypervolume", [{"sweep": k, "hypervolume": v} for k, v in front.hypervolumes.items()])
+
+
+def _front_blocks(methods: Sequence[Method], files: _Files, choices: Choices) -> Iterator[Block]:
     """The first seeds of each setting are played again, so this part needs the environment."""
     for number, method in enumerate([m for m in methods if m.program["objectives"]][:_MOST_FRONTS], 1):
         yield "heading", f"The front of {method.label}"
         assert method.folder is not None
         try:
-            explorer = Explorer(method.folder, checkpoint)
-            measured = measuring.measure(explorer, method.runs[:_MOST_FRONT_SEEDS], reference=reference)
+            explorer, seeds = Explorer(method.folder, choices.checkpoint), method.runs[:_MOST_FRONT_SEEDS]
+            measured = measuring.measure(explorer, seeds, reference=choices.reference)
         except InputError as error:
-            yield "notice", f"It can't be measured: {error}"
+            yield "notice", f"It can't be measured: {without_folders(str(error))}"
             continue
         corner = ", ".join(f"{name} = {shown(value)}" for name, value in measured["reference"].items())
-        yield "front", front_plot.content(method, measured, checkpoint)
-        yield "for print", files.figure(f"front{number}", front_plot.still(method, measured), "The front")[1]
+        yield "front", (content := front_plot.content(method, measured, choices.checkpoint, choices.objectives))
+        yield "for print", files.figure(f"front{number}", front_plot.still(method, content))[1]
         yield "text", f"The hypervolume's reference point is {corner}."
-        rows = [{key: run[key] for key in ("seed", "hypervolume", "expected_utility")} for run in measured["runs"]]
-        yield files.table(f"front{number}", rows)
-
-
-def _term(metric: str) -> str:
-    """A term's column. One that has the name of a column of ours keeps its prefix."""
-    term = metric.removeprefix("rewards/")
-    return metric if term in ("method", "seeds", "diverged", "return", "against", "task's return") else term
-
-
-def _returns_row(method: Method, with_task: bool) -> dict[str, Any]:
-    columns = {"task's return": method.task_returns} if with_task else {}
-    columns |= {_term(name): method.final[name] for name in method.returns if name in method.final}
-    estimates = {name: statistics.interquartile_mean(scores.dropna().to_numpy()) for name, scores in columns.items()}
-    return {"method": method.label, "seeds": len(method.final), "diverged": method.diverged, **estimates}
-
-
-def _metrics_row(method: Method) -> dict[str, Any]:
-    row: dict[str, Any] = {"method": method.label}
-    for name, scores in method.measured.items():
-        title = method.title(str(name))
-        row[str(name) if title in row else title] = statistics.interquartile_mean(scores.dropna().to_numpy())
-    return row
-
-
-def _limit_row(method: Method, name: str) -> dict[str, Any]:
-    targets = method.targets[name]
-    gaps = gaps_text(targets)
-    values = pd.Series([target["value"] for target in targets], dtype=float).dropna()
-    return {
-        "method": method.label,
-        "quantity": name,
-        "limit": bounds_text(targets[0]),
-        "reached": statistics.interquartile_mean(values.to_numpy()),
-        "met": f"{sum(target['met'] for target in targets)} of {len(targets)} seeds" + f"; {gaps}" * bool(gaps),
-    }
-
-
-def _improvement_row(method: Method, other: Method) -> dict[str, Any]:
-    chances = {
-        _term(name): statistics.probability_of_improvement(
-            *(x.dropna().to_numpy() for x in (scores, other.final[name]))
-        )
-        for name, scores in method.final.items()
-        if name in other.final and (name == "return" or name.removeprefix("rewards/") in method.objectives)
-    }
-    return {"method": method.label, "against": other.label, **chances}
+        table = [{key: run[key] for key in ("seed", "hypervolume", "expected_utility")} for run in measured["runs"]]
+        yield files.table(f"front{number}", table)

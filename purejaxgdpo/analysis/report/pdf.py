@@ -25,11 +25,12 @@ def write(sections: Sequence[tuple[str, Sequence[tuple[str, Any]]]], path: Path)
                 if isinstance(content, str):
                     text += ["", *textwrap.wrap(content.upper() if kind == "heading" else content, _WIDTH)]
                 elif kind == "table":
-                    table = tabulate(content["rows"], content["columns"], disable_numparse=True)
+                    parts = (tabulate(x.to_numpy(), list(x), disable_numparse=True) for x in content["parts"])
+                    table = "\n\n".join(parts)
                     pages.savefig(_page([*text, "", *table.splitlines()]))
                     text = []
                 elif kind in ("figure", "for print"):
-                    pages.savefig(content["figure"])
+                    pages.savefig(content)
             if text:
                 pages.savefig(_page(text))
 

@@ -3,10 +3,9 @@
 import itertools
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -15,6 +14,7 @@ from purejaxgdpo.analysis.results import Method
 from purejaxgdpo.core.errors import InputError, match
 
 _DEFAULT_OBJECTIVES, _MOST_LABELS = 3, 30
+_MOST_WORDS, _LONGEST_WORDS = 6, 24  # More or longer labels would overprint, so the points are numbered.
 _COSTS = ("power", "error", "action_rate", "energy", "cost", "torque", "slip", "fall")  # In a metric's name.
 
 
@@ -35,7 +35,7 @@ def _is_weight_sweep(method: Method) -> bool:
     return any("weights" in key or key.startswith(("bounds", "at_most", "at_least")) for key in method.grid)
 
 
-def _objective(typed: str, columns: Sequence[str]) -> tuple[str, str, float]:
+def objective(typed: str, columns: Sequence[str]) -> tuple[str, str, float]:
     """Its name, its column and its sign. A term's name alone means its sum over an episode."""
     way, _, name = typed.partition(":") if typed[:4].lower() in ("min:", "max:") else ("", "", typed)
     names = {x.partition("/")[2]: x for kind in ("metrics/", "rewards/") for x in columns if x.startswith(kind)}
@@ -46,7 +46,7 @@ def _objective(typed: str, columns: Sequence[str]) -> tuple[str, str, float]:
 
 
 def measure(methods: Sequence[Method], objectives: Sequence[str], reference: Sequence[float]) -> Tradeoffs | None:
-    """One front for each run folder. They share a reference point, so volumes compare.
+    """One front over all methods, and each run folder's own hypervolume from a reference point that they share.
 
     Unless `objectives` are named, only grids over weights and limits have one.
     """
@@ -57,7 +57,7 @@ def measure(methods: Sequence[Method], objectives: Sequence[str], reference: Seq
     settings = seeds.groupby(["sweep", "setting"], sort=False)
     means, errors = settings.mean(), statistics.half_interval(settings.sem(), settings.count())
     if objectives:
-        chosen = [_objective(typed, list(means)) for typed in objectives]
+        chosen = [objective(typed, list(means)) for typed in objectives]
         if len({column for _, column, _ in chosen}) < len(chosen):
             raise InputError("--objectives names one quantity twice.")
         if len(chosen) < 2:
@@ -76,30 +76,42 @@ def measure(methods: Sequence[Method], objectives: Sequence[str], reference: Seq
     corner = pd.Series(reference, names) * signs if reference else gains.min() - 0.1 * spread
     sweeps = gains.groupby(level=0, sort=False)
     volumes = sweeps.apply(lambda own: statistics.hypervolume(own.to_numpy(), corner.to_numpy()))
-    front = pd.concat([pd.Series(statistics.on_front(own.to_numpy()), own.index) for _, own in sweeps])
+    front = statistics.on_front(gains.to_numpy())
     halves = pd.DataFrame(errors, means.index, means.columns)[columns].set_axis(names, axis=1).loc[points.index]
     titles = dict(zip(names, map(methods[0].title, columns), strict=True))
     return Tradeoffs(points.assign(**{"on the front": front}), halves, volumes, corner * signs, signs, titles)
 
 
+def rows(tradeoffs: Tradeoffs) -> list[dict[str, Any]]:
+    points = tradeoffs.points.droplevel("sweep").reset_index().to_dict("records")
+    return [{"setting": row["setting"], "point": number} | row for number, row in enumerate(points, 1)]
+
+
 @matplotlib.rc_context(curves.PLAIN_TEXT)
 def plot(tradeoffs: Tradeoffs) -> Figure:
-    pairs = list(itertools.combinations(tradeoffs.reference.index, 2))
-    figure, axes = curves.panels(len(pairs), "Trade-offs (filled: on its sweep's Pareto front; 95% intervals)")
-    figure.set_size_inches(1.3 * figure.get_size_inches())
+    points, pairs = tradeoffs.points, list(itertools.combinations(tradeoffs.reference.index, 2))
+    figure, axes = curves.panels(len(pairs), "Trade-offs (filled: on the Pareto front; 95% intervals)")
+    figure.set_figheight(1.25 * figure.get_figheight())
     colors = {sweep: f"C{index}" for index, sweep in enumerate(tradeoffs.hypervolumes.index)}
+    words = [setting.removeprefix(sweep).strip() for sweep, setting in points.index]
+    if len(words) > _MOST_WORDS or max(map(len, words)) > _LONGEST_WORDS:
+        words = [str(number) for number in range(1, len(words) + 1)]
+    labels, front = pd.Series(words, points.index), points[points["on the front"]]
+    labelled = points if len(points) <= _MOST_LABELS else front.iloc[:: 1 + len(front) // _MOST_LABELS]
     for axis, (across, up) in zip(axes, pairs, strict=True):
         axis.set(xlabel=tradeoffs.titles[across], ylabel=tradeoffs.titles[up])
         axis.margins(0.15)
+        if len(pairs) == 1:
+            line = front.sort_values(across, ascending=tradeoffs.signs[across] > 0)
+            axis.plot(line[across], line[up], color="0.6", drawstyle="steps-pre")
         for sweep, color in colors.items():
-            own, errors = tradeoffs.points.loc[sweep], tradeoffs.errors.loc[sweep]
-            front = own[own["on the front"]].sort_values(across, ascending=tradeoffs.signs[across] > 0)
+            own, errors = points.loc[sweep], tradeoffs.errors.loc[sweep]
             axis.errorbar(own[across], own[up], errors[up], errors[across], "o", color=color, mfc="none", lw=0.8)
-            axis.plot(front[across], front[up], "o-" if len(pairs) == 1 else "o", color=color, drawstyle="steps-pre")
-            labelled = own if len(tradeoffs.points) <= _MOST_LABELS else front.iloc[:: 1 + len(front) // _MOST_LABELS]
-            for turn, (setting, point) in enumerate(labelled.sort_values(across).iterrows()):
-                text, place = str(setting).removeprefix(sweep).strip(), np.array(point[[across, up]], float)
-                offset = (4, -9 if turn % 2 else 4)  # Neighbours take turns, so that their labels rarely meet.
-                axis.annotate(text, tuple(place), offset, textcoords="offset points", size=7, color=color)
+            axis.plot(*own.loc[own["on the front"], [across, up]].to_numpy().T, "o", color=color)
+        for turn, (key, point) in enumerate(labelled.sort_values(across).iterrows()):
+            side = -1 if point[across] > points[across].median() and len(labels[key]) > 3 else 1  # Words lean inwards.
+            offset = (4 * side, -11 if turn % 2 else 4)  # Neighbours take turns, so that their labels rarely meet.
+            style: Any = {"size": 9, "color": colors[key[0]], "ha": "left" if side > 0 else "right"}
+            axis.annotate(labels[key], (point[across], point[up]), offset, textcoords="offset points", **style)
     curves.legend(figure, colors)
     return figure

@@ -4,7 +4,6 @@ import contextlib
 import fnmatch
 import functools
 import importlib.util
-import subprocess
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +12,7 @@ from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.settings import dotted
 from purejaxgdpo.envs import task_terms
-from purejaxgdpo.envs.adapters import robot_metrics
+from purejaxgdpo.envs.adapters import playground_mirrors, robot_metrics
 from purejaxgdpo.envs.backends import warp
 from purejaxgdpo.envs.options import Maker, Options
 from purejaxgdpo.envs.protocol import Env
@@ -72,7 +71,9 @@ def _build(name: str, options: Options) -> Env:
         own_randomizer = registry.get_domain_randomizer(name) if options.randomize is True else None
     randomizer = randomization.randomizer(options.randomize, own_randomizer)
     limit = options.max_steps or int(config.episode_length)
-    env: Env = brax_adapter.BraxEnv(source, limit, None, randomizer, robot_metrics.of_mjx)
+    measure, units = robot_metrics.of_playground(source, limit, options.stored)
+    env: Env = brax_adapter.BraxEnv(source, limit, None, randomizer, measure)
+    env.metric_units, env.mirror = units, playground_mirrors.of(name, source)
     if name in registry.dm_control_suite.ALL_ENVS and options.terms is None:  # Its logs are factors of a product.
         options = options._replace(terms={})
     env = read_by_formula(with_runtime(env, kernel=options.kernel), options)
@@ -117,7 +118,7 @@ def _load(registry: Any, name: str, config: Any, overrides: Mapping[str, Any]) -
 
     jax_helpers.allow_old_clip(push_cube)
     jax_helpers.allow_old_clip(reorient)
-    if name.startswith("Go1") and not mjx_env.MENAGERIE_PATH.exists():
+    if name.startswith("Go1") and not (mjx_env.MENAGERIE_PATH / "unitree_go1").exists():
         # All that Go1 takes from the Menagerie download is five meshes, and they are only for show.
         import trimesh
 
@@ -127,9 +128,4 @@ def _load(registry: Any, name: str, config: Any, overrides: Mapping[str, Any]) -
             return registry.locomotion._envs[name](config=config, config_overrides=overrides)
     # Reacher compares versions as text, so it takes MuJoCo 3.10 for older than 3.3, and calls this by its old name.
     mujoco.MjSpec.find_body = mujoco.MjSpec.body
-    try:
-        return registry.load(name, config, overrides)
-    except (subprocess.CalledProcessError, FileNotFoundError) as error:
-        raise InputError(
-            f"{name} needs MuJoCo Menagerie, and Playground could not fetch it with git: {error}"
-        ) from error
+    return registry.load(name, config, overrides)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 UNITS = {"speed": "m/s", "tracking_error": "m/s", "power": "W", "action_rate": "1/s"}
+DELIVERED = 0.05  # An object this near to its target, in metres, has arrived.
 
 Measure = Callable[[Any, Any, Any, Array], dict[str, Array]]  # From the source, its two states and the action.
 
@@ -37,6 +38,24 @@ def of_brax(tip: Callable[[Any, Any], Array] | None = None) -> Measure:
         return {"speed": speed, "tracking_error": -after.metrics["reward_dist"], "power": watts}
 
     return measure
+
+
+def of_playground(source: Any, limit: int, stored: Any = None) -> tuple[Measure, dict[str, str]]:
+    """The measure and its units. An arm that carries an object also tells how near to its target that is.
+
+    `delivered` is known only at an episode's last step, so its mean is the share of episodes that end with success.
+    """
+    carries = hasattr(source, "_obj_body") and hasattr(source, "_mocap_target")
+    if not carries or (stored and "delivered" not in stored["metrics"]):
+        return of_mjx, UNITS
+
+    def measure(source: Any, before: Any, after: Any, action: Array) -> dict[str, Array]:
+        metrics, data = of_mjx(source, before, after, action), after.data
+        distance = jnp.linalg.norm(data.xpos[source._obj_body] - data.mocap_pos[source._mocap_target].ravel())
+        is_last = (after.done > 0) | (data.time > (limit - 0.5) * source.dt)
+        return metrics | {"target_distance": distance, "delivered": jnp.where(is_last, distance < DELIVERED, jnp.nan)}
+
+    return measure, UNITS | {"target_distance": "m"}
 
 
 def of_mjx(source: Any, before: Any, after: Any, action: Array) -> dict[str, Array]:

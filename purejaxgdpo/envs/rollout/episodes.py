@@ -98,29 +98,37 @@ def begin_trial(env: Env, policy: Policy, key: Array, numbers: Array, count: int
     return Trial(jnp.int32(0), numbers, starts, running, jnp.zeros_like(running), memory, last, peak, events)
 
 
-def play(
-    env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool, until: Array | int, whole_state: bool = False
-) -> Trial:
+def play(env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool, until: Array | int) -> Trial:
     """Go on until every episode has ended, or the time is `until`.
 
-    Without `whole_state`, only those parts of the simulator's state are kept up that its next step reads.
+    Only those parts of the simulator's state are kept up that its next step reads.
     """
 
     def one_step(trial: Trial) -> tuple[Trial, None]:
-        action_key, step_key = jax.random.split(jax.random.fold_in(jax.random.split(key)[1], trial.time))
-        action_keys = None if greedy else _keys(action_key, trial.numbers)
-        memory, action = jax.vmap(policy.act)(trial.memory, trial.episodes.observation, action_keys)
-        episodes, running, step = _advance(env, trial.episodes, trial.running, action, _keys(step_key, trial.numbers))
-        last = jax_helpers.where(step.valid, step.rewards, trial.last_rewards)
-        peak = jax_helpers.where(step.valid, jnp.maximum(step.rewards, trial.peak_rewards), trial.peak_rewards)
-        terminated = trial.terminated | step.terminated
-        events = trial.events + (step.readings[:, 0] != 0) * step.valid[:, None]
-        return Trial(trial.time + 1, trial.numbers, episodes, running, terminated, memory, last, peak, events), None
+        return step_trial(env, policy, key, trial, greedy)[0], None
 
-    marks = jax.tree.map(lambda _: False, trial)
-    optional = marks.episodes._replace(state=jax.tree.map(lambda _: not whole_state, trial.episodes.state))
-    step = kernels.without_unread(one_step, marks._replace(episodes=optional), trial)
+    step = kernels.without_unread(one_step, simulator_marks(trial), trial)
     return jax.lax.while_loop(lambda x: x.running.any() & (x.time < until), lambda x: step(x)[0], trial)
+
+
+def step_trial(env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool) -> tuple[Trial, Any]:
+    """Also gives the actions and their transitions."""
+    action_key, step_key = jax.random.split(jax.random.fold_in(jax.random.split(key)[1], trial.time))
+    action_keys = None if greedy else _keys(action_key, trial.numbers)
+    memory, action = jax.vmap(policy.act)(trial.memory, trial.episodes.observation, action_keys)
+    episodes, running, step = _advance(env, trial.episodes, trial.running, action, _keys(step_key, trial.numbers))
+    last = jax_helpers.where(step.valid, step.rewards, trial.last_rewards)
+    peak = jax_helpers.where(step.valid, jnp.maximum(step.rewards, trial.peak_rewards), trial.peak_rewards)
+    terminated = trial.terminated | step.terminated
+    events = trial.events + (step.readings[:, 0] != 0) * step.valid[:, None]
+    after = Trial(trial.time + 1, trial.numbers, episodes, running, terminated, memory, last, peak, events)
+    return after, (action, step)
+
+
+def simulator_marks(trial: Trial) -> Trial:
+    """True for each array of the simulator's state."""
+    marks = jax.tree.map(lambda _: False, trial)
+    return marks._replace(episodes=marks.episodes._replace(state=jax.tree.map(lambda _: True, trial.episodes.state)))
 
 
 def trial_results(env: Env, trial: Trial, count: int) -> dict[str, Array]:

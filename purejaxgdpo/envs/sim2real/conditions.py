@@ -130,10 +130,15 @@ class Conditioned(Wrapper):
         inner, observation = self._turned(values).reset(key)
         return self._observe(noise_key, State(inner, values, actions, None), observation)
 
+    def delayed(self, state: State, action: Array) -> tuple[State, Array]:
+        """The state with this action in its queue, and the action that is due now."""
+        if state.actions is None:
+            return state, action
+        actions = jnp.concatenate([jnp.asarray(action, state.actions.dtype)[None], state.actions])
+        return state._replace(actions=actions[:-1]), actions[state.dials["delay"].astype(jnp.int32)]
+
     def _advance(self, key: Array, state: State, action: Array) -> Step:
-        if state.actions is not None:
-            actions = jnp.concatenate([jnp.asarray(action, state.actions.dtype)[None], state.actions])
-            state, action = state._replace(actions=actions[:-1]), actions[state.dials["delay"].astype(jnp.int32)]
+        state, action = self.delayed(state, action)
         step = self._turned(state.dials).step(key, state.inner, action)
         state, observation = self._observe(
             jax.random.fold_in(key, 2), state._replace(inner=step.state), step.observation
@@ -148,7 +153,7 @@ class Conditioned(Wrapper):
         if self.conditions.history > 1:
             first = jax.tree.map(lambda x: jnp.stack([jnp.asarray(x)] * self.conditions.history), seen)
             frames = first if state.frames is None else jax.tree.map(_pushed_in, state.frames, seen)
-            state, seen = state._replace(frames=frames), jax.tree.map(_side_by_side, frames)
+            state, seen = state._replace(frames=frames), jax.tree.map(side_by_side, frames)
         return state, {**seen, **private} if private else seen
 
     def _with_noise(self, key: Array, seen: Observation, values: Mapping[str, Array]) -> Observation:
@@ -165,8 +170,9 @@ def _pushed_in(frames: Array, latest: Array) -> Array:
     return jnp.concatenate([frames[1:], jnp.asarray(latest)[None]])
 
 
-def _side_by_side(frames: Array) -> Array:
+def side_by_side(frames: Any) -> Any:
     """Vectors are joined end to end. Pictures stay pictures, with more channels."""
+    moveaxis = frames.__array_namespace__().moveaxis
     if frames.ndim in (1, 3):
-        return jnp.moveaxis(frames, 0, -1)
-    return jnp.moveaxis(frames, 0, -2).reshape(*frames.shape[1:-1], -1)
+        return moveaxis(frames, 0, -1)
+    return moveaxis(frames, 0, -2).reshape(*frames.shape[1:-1], -1)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -57,11 +57,8 @@ def _episode_bytes(run: Run) -> int:
 class Player:
     """One compilation for `count` episodes of cases like the `example`, `rows` of them at a time."""
 
-    def __init__(
-        self, run: Run, policy: SavedPolicy, example: Case, rows: int, count: int, greedy: bool, films: bool = False
-    ) -> None:
-        """Only one that `films` keeps up the simulator's whole state, as `frames` needs."""
-        self.env, self.policy, self.count, self.greedy, self.films = run.env, policy, count, greedy, films
+    def __init__(self, run: Run, policy: SavedPolicy, example: Case, rows: int, count: int, greedy: bool) -> None:
+        self.env, self.policy, self.count, self.greedy = run.env, policy, count, greedy
         self.is_task, self.placement = np.isin(run.env.terms, run.task), placement.place(rows)
         # As many as training holds always fit.
         most = max(
@@ -96,18 +93,6 @@ class Player:
             )
             parts.append(_pooled([self._played(rows, first, steps, between) for first in firsts]))
         return {name: np.concatenate([part[name] for part in parts])[: len(cases)] for name in parts[0]}
-
-    def frames(self, case: Case, steps: int) -> Iterator[stepping.Episode]:
-        """The first episode at its start and after each step, in host memory, for as long as it is finite."""
-        rows = self._put([case])
-        trial = self._begin.result()(rows, np.int32(0))
-        for until in range(1, steps + 2):
-            now = flat_state.unflatten(self.template, {name: x[0] for name, x in hosts.fetch(trial).items()})
-            if now.episodes.sound[0] or until == 1:
-                yield jax.tree.map(lambda x: x[0], now.episodes)
-            if not now.running[0]:
-                return
-            trial, _ = self._play.result()(rows, np.int32(until), trial)
 
     def _played(self, rows: Case, first: int, steps: int, between: Callable[[], None]) -> dict[str, np.ndarray]:
         trial, until, chunk, running = self._begin.result()(rows, np.int32(first)), 0, 8, np.True_
@@ -144,7 +129,7 @@ class Player:
 
     def _play_one(self, case: Case, until: Array, before: Arrays) -> tuple[Arrays, Any]:
         env, count, trial = self.env, self.count, flat_state.unflatten(self.template, before)
-        trial = episodes.play(env, *self._policy_and_key(case), trial, self.greedy, until, self.films)
+        trial = episodes.play(env, *self._policy_and_key(case), trial, self.greedy, until)
         results = episodes.trial_results(env, trial, count) | episodes.trial_metrics(env, trial, count)
         results |= episodes.trial_conduct(env, trial, count, case.term_weights, self.is_task)
         return flat_state.flatten(trial), (trial.running.any(), results)

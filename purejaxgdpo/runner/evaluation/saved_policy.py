@@ -31,7 +31,7 @@ class SavedPolicy:
     @functools.cached_property
     def network(self) -> networks.Actor:
         actor, env, lead = self.actor, self.env, self.objectives
-        stem = networks.stem(env, actor["encoder"], actor["memory"], actor["memory_size"], lead)
+        stem = networks.stem(env, actor["encoder"], actor["memory"], actor["memory_size"], lead)._replace(symmetry=None)
         layers = tuple(actor["hidden_sizes"]), actor["activation"], 1.0, stem
         return networks.Actor(env.action_space, lead + env.actor_inputs, *layers, actor["state_dependent_std"], lead)
 
@@ -110,7 +110,8 @@ def _look(make: MakePolicy, config: Any, env: Env, found: list[Any], arrays: Arr
         saved = SavedPolicy(entry, env, sum(map(len, preference)))
         ours: Any = saved(saved.select(arrays), (), preference[0] if preference else None).act
         same_arrays = jax.tree.map(id, tuple(ours[1:])) == jax.tree.map(id, tuple(act[1:]))
-        entry = entry if same_arrays and ours.network == network.clone(initial_std=1.0) else None
+        plain = network.clone(initial_std=1.0, stem=network.stem._replace(symmetry=None))  # A mirror is in the weights.
+        entry = entry if same_arrays and ours.network == plain else None
     found.append(entry)
     return jax.tree.leaves(memory)
 

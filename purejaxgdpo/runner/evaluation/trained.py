@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from purejaxgdpo.core import jax_helpers, preferences
@@ -106,26 +105,19 @@ class TrainedPolicy:
         self._run, self._space, self.config = run, space, run.config
         self.interface = run.env  # The environment's observations and actions, which need none of its code.
         self.state, self.saved = flat_state.nested(arrays), saved
-        self._case = Case.of(run, saved, arrays, preferences.shares(space, preference))
-        self.act, self.memory = self._under(self._case.preference)
+        self.case = Case.of(run, saved, arrays, preferences.shares(space, preference))
+        self.act, self.memory = self._under(self.case.preference)
         self._actions = jax.jit(jax.vmap(self._action, in_axes=(0, 0, 0, None)))
 
     @property
     def preference(self) -> dict[str, float]:
         """Each objective's share. Empty for a policy that takes no preference."""
-        return dict(zip(self._space.objectives, self._case.preference.tolist(), strict=True)) if self._space else {}
+        return dict(zip(self._space.objectives, self.case.preference.tolist(), strict=True)) if self._space else {}
 
     @functools.cached_property
     def env(self) -> Env:
         """The environment itself, built when it is first asked for."""
         return self.interface.real() if isinstance(self.interface, Described) else self.interface
-
-    @jax_helpers.nans_allowed
-    def episode(self, steps: int, seed: int = 0, greedy: bool = False) -> list[Any]:
-        """One episode of at most so many steps: the simulator and the totals at its start, and after each step."""
-        case = self._case._replace(seed=np.uint32(seed))
-        player = Player(self._run._replace(env=self.env), self.saved, case, 1, 1, greedy, films=True)
-        return list(player.frames(case, steps))
 
     def __call__(
         self, observation: Any, key: Array | None = None, preference: Mapping[str, Any] | None = None
@@ -181,7 +173,7 @@ class TrainedPolicy:
         return getattr(innermost(self.interface), "action_parts", [])
 
     def _under(self, shares: Any) -> Any:
-        return self.saved(jax.tree.map(jnp.asarray, self._case.arrays), self._case.floats, shares)
+        return self.saved(jax.tree.map(jnp.asarray, self.case.arrays), self.case.floats, shares)
 
     def _action(self, memory: Any, observation: Any, key: Array | None, shares: Array | None) -> tuple[Any, Array]:
         act = self.act if shares is None else self._under(shares).act

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import tomli_w
 
-from purejaxgdpo.core.errors import InputError, match_keys
+from purejaxgdpo.core.errors import InputError, match_keys, plain
 from purejaxgdpo.core.settings import Count, NonNegative, Positive, Range, coerce, coerced, field_types
 from purejaxgdpo.runner.storage.migration import records as migration
 
@@ -35,7 +35,7 @@ class Settings:
     max_memory_gb: Positive | None = None  # Train in waves to stay under this. None: most of what is free.
     init_from: str | None = None  # A run folder whose weights to start from.
     reference_from: str | None = None  # A run folder whose policy is the frozen reference of the KL penalty.
-    from_run: Annotated[int, Range(0, MAX_RUNS)] = 0  # Which run of that folder.
+    from_run: Annotated[int, Range(0, MAX_RUNS)] = 0  # Which run of that folder, or of a teacher's.
     from_checkpoint: str = "last"  # Which of its policies: last, best, or that from this many steps.
     tensorboard: bool = False  # Log to TensorBoard, in the run folder.
     wandb: bool = False  # Log to Weights & Biases.
@@ -50,6 +50,7 @@ class Experiment(Settings):
     env_options: Mapping[str, Any] = field(default_factory=dict)
     config: Mapping[str, Any] = field(default_factory=dict)
     grid: Mapping[str, Any] = field(default_factory=dict)
+    names: Mapping[str, Any] = field(default_factory=dict)  # For a key of the grid, what to call each of its values.
 
 
 def from_table(table: Mapping[str, Any], base: Path) -> Experiment:
@@ -57,6 +58,7 @@ def from_table(table: Mapping[str, Any], base: Path) -> Experiment:
     table = replaced(migration.experiment(table), NULL, None)
     if coerce(Count, table.pop("format", 1), "format") > migration.FORMAT:
         raise InputError(f"The experiment is from a later release. This one reads formats up to {migration.FORMAT}.")
+    teacher = {"teacher": table.pop("teacher")} if "teacher" in table else {}  # It may stand beside init_from.
     table = match_keys(table, field_types(Experiment), "experiment key")
     table |= {key: str(table[key]) for key in table.keys() & {"from_checkpoint"}}  # It may be a number.
     if missing := [key for key in ("algorithm", "env") if key not in table]:
@@ -64,7 +66,9 @@ def from_table(table: Mapping[str, Any], base: Path) -> Experiment:
     experiment = coerced(Experiment(**{**table, "seeds": _seeds(table.get("seeds", 1))}))
     if experiment.keep_policies and experiment.evaluations == 1:
         raise InputError("keep_policies keeps the policy of each evaluation, so set evaluations above 1 too.")
-    paths = {key: getattr(experiment, key) for key in ("init_from", "reference_from") if getattr(experiment, key)}
+    paths: dict[str, Any] = {
+        key: getattr(experiment, key) for key in ("init_from", "reference_from") if getattr(experiment, key)
+    }
     if experiment.algorithm.endswith(".py"):
         paths["algorithm"] = experiment.algorithm
     paths = {key: str(_absolute(path, base)) for key, path in paths.items()}
@@ -72,7 +76,25 @@ def from_table(table: Mapping[str, Any], base: Path) -> Experiment:
         from purejaxgdpo.envs import registry  # Late, so that `--help` need not wait for JAX.
 
         paths["env"] = registry.located(experiment.env, base)
-    return dataclasses.replace(experiment, **paths)
+    tables = {
+        "config": {**experiment.config, **teacher},
+        "env_options": experiment.env_options,
+        "grid": experiment.grid,
+    }
+    return dataclasses.replace(experiment, **paths, **{name: _with_folders(x, base) for name, x in tables.items()})
+
+
+def _with_folders(value: Any, base: Path, key: str = "") -> Any:
+    """With whole paths for the settings that name a folder."""
+    if isinstance(value, Mapping):
+        return {name: _with_folders(x, base, plain(str(name)).rpartition(".")[2]) for name, x in value.items()}
+    if key not in ("teacher", "menagerie"):
+        return value
+    if isinstance(value, list):
+        return [_with_folders(x, base, key) for x in value]
+    return (
+        str(_absolute(value, base)) if value and isinstance(value, str) and _absolute(value, base).is_dir() else value
+    )
 
 
 def _absolute(path: str, base: Path) -> Path:
@@ -126,6 +148,7 @@ def _explain(error: Exception, text: str) -> str:
 
 def dumps(experiment: Experiment) -> str:
     table = {key: value for key, value in dataclasses.asdict(experiment).items() if value is not None}
+    table = {key: value for key, value in table.items() if key != "names" or value}
     first = {"algorithm": experiment.algorithm, "env": experiment.env, "format": migration.FORMAT}
     return tomli_w.dumps(replaced(first | table, None, NULL))
 

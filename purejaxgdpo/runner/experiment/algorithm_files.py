@@ -24,6 +24,7 @@ BUILT_IN: Mapping[str, tuple[str, Mapping[str, Any]]] = {
     "reinforce": ("reinforce", {}),
     "grpo": ("grpo", {}),
     "gdpo-rollout": ("grpo", {"decoupled": True}),
+    "distill": ("distill", {}),
 }
 _FUNCTIONS = {
     "init": contract.Init,

@@ -33,6 +33,17 @@ def checked(table: Mapping[str, Any], cls: type) -> Grid:
     return grid
 
 
+def named(names: Mapping[str, Any], grid: Grid) -> dict[str, list[str]]:
+    """An experiment's `names`, under the grid's own keys."""
+    found = {}
+    for typed, words in dotted(names):
+        key = match(typed, grid, "key of the grid in [names]:")
+        found[key] = list(coerce(tuple[str, ...], words, f"names.{key}"))
+        if not len(set(found[key])) == len(found[key]) == len(grid[key]):
+            raise InputError(f"names.{key} needs {len(grid[key])} different names, one for each value of grid.{key}.")
+    return found
+
+
 def points(grid: Grid) -> Iterator[dict[str, Any]]:
     return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
 

@@ -82,6 +82,7 @@ def make(experiment: Experiment, algorithm: Algorithm | None = None, env_at: Env
     cls = algorithm.file.Config
     env_name = registry.canonical(experiment.env)
     grid = grids.checked(experiment.grid, cls)
+    experiment = dataclasses.replace(experiment, names=grids.named(experiment.names, grid))
     count = math.prod(map(len, grid.values())) * len(experiment.seeds)
     if count > MAX_RUNS:
         raise InputError(f"The grid and the seeds make {count:_} runs, past the limit of {MAX_RUNS:_}.")

@@ -48,6 +48,8 @@ _WIDEST_ON_A_CPU = (128, 128)
 FEWEST_UPDATES = 20
 _BATCHED = ("ppo", "gdpo", "gdpo-front")
 _OF_ANY_ALGORITHM = ("total_steps", "hidden_sizes", "activation", "initial_std", "gamma")
+_OF_THE_ACTOR = ("hidden_sizes", "activation", "squash_actions", "normalize_observations")
+_STUDENTS_SHARE = 0.4
 _ROBOT_ON_AN_ACCELERATOR = {"num_envs": 4096, "minibatches": 32, "epochs": 4, "learning_rate": 1e-3}
 _USUAL_BATCH = {"num_envs": 128, "minibatches": 8}  # The algorithms' own.
 
@@ -65,7 +67,7 @@ def _is_for(entry: Mapping[str, Any], env: str) -> bool:
 
 def follows_its_model(env: str) -> bool:
     """Whether an environment has no preset of its own, and takes `envs.robot_settings` if it is a robot."""
-    return ":" in env or env.startswith("playground/Go1Joystick")
+    return ":" in env or (env.startswith("playground/") and not any(_is_for(x, env) for x in _entries("preset")))
 
 
 def size_here(algorithm: str | None, env: str, chosen: Mapping[str, Any], robot: Mapping[str, Any] = {}) -> Size:
@@ -83,6 +85,8 @@ def preset(
 
     `chosen` are the user's own, with None for one that a grid varies. `robot` are those that follow from its model.
     """
+    if algorithm == "distill":
+        return _of_student(preset("gdpo", env, {}, size, robot), chosen, size)
     family, _, task = env.partition("/")
     if robot and algorithm and (size == "cpu" or family != "playground"):
         return _of_robot(algorithm, robot, chosen, size)
@@ -105,6 +109,15 @@ def grouping(env: str) -> dict[str, Any]:
 
 def _without(settings: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
     return {name: x for name, x in settings.items() if name not in names}
+
+
+def _of_student(teacher: Mapping[str, Any], chosen: Mapping[str, Any], size: Size) -> dict[str, Any]:
+    """It has the actor of `gdpo`, so that this can go on from it, and a part of its budget."""
+    settings = {name: teacher[name] for name in _OF_THE_ACTOR if name in teacher}
+    settings["total_steps"] = int(_STUDENTS_SHARE * teacher.get("total_steps", 1_000_000))
+    if size == "accelerator" and "num_envs" in teacher:
+        settings |= {"num_envs": teacher["num_envs"], "rollout_steps": 16, "minibatches": 8}
+    return settings if _fits(settings | dict(chosen)) else _without(settings, _BATCH)
 
 
 def _of_robot(algorithm: str, robot: Mapping[str, Any], chosen: Mapping[str, Any], size: Size) -> dict[str, Any]:

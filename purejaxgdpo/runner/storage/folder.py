@@ -124,6 +124,10 @@ class Folder:
         """The weights taken from other run folders, kept so that this one stands alone."""
         return self.path / "borrowed"
 
+    @property
+    def teachers(self) -> Path:
+        return self.path / "teachers"
+
     def founding_files(self) -> dict[Path, bytes]:
         """All that is needed to rebuild its runs, by their paths inside the folder."""
         paths = [self.record, self.experiment, *self.path.glob("*.py"), *self.sources.rglob("*")]
@@ -169,7 +173,7 @@ class Folder:
 
     def discard(self, keep_folder: bool) -> None:
         """Undo `create`, and touch nothing else."""
-        for part in (self.borrowed, self.sources):
+        for part in (self.borrowed, self.teachers, self.sources):
             shutil.rmtree(part, ignore_errors=True)
         for file in (self.record, self.experiment, self.algorithm, self.path / ".lock"):
             file.unlink(missing_ok=True)

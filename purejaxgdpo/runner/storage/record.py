@@ -95,6 +95,8 @@ def _program(algorithm: Algorithm, run: Run) -> dict[str, Any]:
         "matmul_precision": run.fields.matmul_precision,
         "physics_precision": runtime(run.env).precision or run.fields.matmul_precision,
         "warp": runtime(run.env).on_warp,
+        "mirror": run.env.policy_mirror is not None,
+        "menagerie": runtime(run.env).menagerie,
         "updates": run.updates,
         "warmup_updates": budget.warmup_updates(run.config, run.env),
         "steps_per_update": run.steps_per_update,

@@ -115,7 +115,7 @@ class Stored:
                 return maker.build(given._replace(kernel=kernel, stored=program))
 
             try:
-                env = registry.build(self.settings.env, maker._replace(build=build), options)
+                env = registry.build(self.settings.env, maker._replace(build=build), options, program)
             finally:
                 self.copies.report_changes()
             if any(plain(name).startswith("randomize") for name in self.overrides):

@@ -8,10 +8,19 @@ from typing import Any
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import Experiment
+from purejaxgdpo.runner.experiment.grid import named
 from purejaxgdpo.runner.storage.folder import Folder
 from purejaxgdpo.runner.storage.migration import records as migration
 
-_FREE_TO_EDIT = ("checkpoint_seconds", "devices_per_run", "max_memory_gb", "tensorboard", "wandb", "wandb_project")
+_FREE_TO_EDIT: tuple[str, ...] = (
+    "checkpoint_seconds",
+    "devices_per_run",
+    "max_memory_gb",
+    "tensorboard",
+    "wandb",
+    "wandb_project",
+)
+_FREE_TO_EDIT += ("names",)
 
 
 def read(folder: Folder, record: Mapping[str, Any], to_train: bool = False) -> Experiment:
@@ -23,7 +32,7 @@ def read(folder: Folder, record: Mapping[str, Any], to_train: bool = False) -> E
     points = [run["grid"] for run in record["runs"]]
     grid = {key: list({repr(point[key]): point[key] for point in points}.values()) for key in points[0]}
     config = migration.objective(record["built_in"], settings.config) if "migrated_from" in record else settings.config
-    return dataclasses.replace(settings, grid=grid, config=config)
+    return dataclasses.replace(settings, grid=grid, config=config, names=named(settings.names, grid))
 
 
 def object_to_edit(folder: Folder, edit: str, to_train: bool) -> None:

@@ -1,5 +1,5 @@
-"""Reading a user's traced `update` for two mistakes that would otherwise go unnoticed: a wrong count of steps, and
-devices that drift apart."""
+"""Checking a user's algorithm for mistakes that would otherwise go unnoticed: a wrong count of steps, devices that
+drift apart, and a mirror that is lost."""
 
 import functools
 import math
@@ -13,6 +13,7 @@ from jax.extend import core
 
 from purejaxgdpo.core import devices, training
 from purejaxgdpo.core.jax_helpers import is_key
+from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs.protocol import Env, Step, run_with, runtime
 from purejaxgdpo.envs.wrappers import Wrapper
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
@@ -91,6 +92,27 @@ def split_problem(algorithm: Algorithm, run: Run, whole: Any, split: int) -> str
         f"{algorithm.source.path} would let {drifting[0]} drift apart between the devices of a split run. Pass "
         "gradients through devices.mean, and take statistics with moments.mean and moments.measure"
     )
+
+
+def check_mirror(algorithm: Algorithm, run: Run, policy: Any, stats: Any) -> None:
+    """Whether a trained `policy` commutes with the mirror, on observations that are spread like those of training."""
+    symmetry, space = run.env.policy_mirror, run.env.action_space
+    assert symmetry is not None
+    noise = jax.random.normal(jax.random.key(0), (16, run.env.observation_size))
+    seen = noise if stats is None else stats.mean + stats.std * noise
+    act = jax.jit(jax.vmap(lambda observation: policy.act(policy.memory, observation, None)[1]))
+    with jax.default_matmul_precision("highest"):
+        ours, mirrored = act(seen), act(symmetry.observation(seen))
+    if isinstance(space, Box):
+        ours, mirrored = (((x - space.center) / space.radius).reshape(len(seen), -1) for x in (ours, mirrored))
+    else:
+        ours, mirrored = (jax.nn.one_hot(x, space.size) for x in (ours, mirrored))
+    if jnp.abs(symmetry.action(ours) - mirrored).max() > 1e-4:
+        warnings.warn(
+            f"The policy of {algorithm.source.path} is not symmetric. For that, build its actor from networks.Actor "
+            "and networks.stem, and give env.policy_mirror to moments.observe. Or set the option mirror = false.",
+            stacklevel=2,
+        )
 
 
 def _flat_update(algorithm: Algorithm, run: Run, template: Any) -> Any:

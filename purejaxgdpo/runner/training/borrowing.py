@@ -5,13 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.envs.protocol import run_with, runtime
+from purejaxgdpo.rules import head_start
 from purejaxgdpo.runner.evaluation import trained
 from purejaxgdpo.runner.experiment.plan import Plan, Run
 from purejaxgdpo.runner.storage import archives, flat_state
 from purejaxgdpo.runner.storage.flat_state import Arrays
 from purejaxgdpo.runner.storage.folder import Folder
 from purejaxgdpo.runner.storage.record import value_heads
+from purejaxgdpo.runner.storage.stored import Stored
+from purejaxgdpo.runner.training import teachers
 
 _POLICY_FIELDS = ("actor", "observation_stats")
 _CRITIC_FIELDS = ("critic", "return_stats", "advantage_stats", "rules/weighting/strengths", "rules/scaling")
@@ -42,6 +48,26 @@ def read(plan: Plan) -> tuple[Arrays, dict[str, Any]]:
     return arrays, heads
 
 
+def unmirrored(plan: Plan) -> str | None:
+    """A run folder that this one starts from or imitates, and whose policy is not symmetric."""
+
+    def is_mirrored(name: str) -> bool:
+        return Stored(Folder(Path(name))).program(plan.experiment.from_run).get("mirror", False)
+
+    sources = [plan.experiment.init_from, plan.experiment.reference_from, *teachers.names(plan)]
+    has_mirror = any(run.env.policy_mirror for run in plan.runs)
+    return next((name for name in sources if has_mirror and name and not is_mirrored(name)), None)
+
+
+def match_mirrors(plan: Plan, unmirrored: str | None) -> None:
+    """The mean of a lopsided gait and its mirror image is no gait, so the default mirror gives way to such a source."""
+    for env in (runs[0].env for runs in plan.programs if unmirrored):
+        if not runtime(env).mirror:
+            run_with(env, symmetry=None)
+        elif unmirrored == plan.experiment.init_from:
+            raise InputError(f"mirror = true can't go on from {unmirrored}, which was trained without the mirror.")
+
+
 def stored(folder: Folder) -> tuple[Arrays, dict[str, Any]]:
     """What `read` gave when this folder was made."""
     try:
@@ -67,16 +93,19 @@ def fitting(plan: Plan, run: Run, shapes: Arrays, arrays: Arrays, heads: dict[st
         raise InputError("init_from needs a State that keeps the policy's weights in a field called `actor`.")
     if problem := next(filter(None, map(misfit, fields)), None):
         raise InputError(
-            f"The policy to start from doesn't fit: {problem}. It needs the same observations, actions, hidden_sizes, "
-            "encoder, memory and normalize_observations."
+            f"The policy to start from doesn't fit: {problem}. It needs the same observations (with their history "
+            "and critic_only), actions, hidden_sizes, encoder, memory and normalize_observations."
         )
     if settings.init_from and flat_state.under(shapes, "critic"):
         if heads == value_heads(plan.algorithm, run) and not misfit("critic") and not misfit("return_stats"):
             fields += [name for name in _CRITIC_FIELDS if not misfit(name)]
-        else:
+        elif flat_state.under(arrays, "critic"):
             warnings.warn("The other run's critic predicts other rewards, so the critic starts afresh.", stacklevel=2)
     taken = {field + rest: array for field in fields for rest, array in flat_state.under(arrays, field).items()}
-    return _with_rewards_forgotten(taken) if getattr(run.config, "reestimate", True) else taken
+    taken = _with_rewards_forgotten(taken) if getattr(run.config, "reestimate", True) else taken
+    if settings.init_from and "critic" not in fields and (mark := f"rules/{head_start.KEY}") in shapes:
+        taken[mark] = np.ones((), np.float32)
+    return taken
 
 
 def _with_rewards_forgotten(arrays: Arrays) -> Arrays:

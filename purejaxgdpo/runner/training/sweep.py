@@ -17,7 +17,7 @@ from purejaxgdpo.runner.storage import archives, checkpoints, flat_state, record
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.folder import Folder
 from purejaxgdpo.runner.storage.stored import Stored
-from purejaxgdpo.runner.training import borrowing, extending, hosts
+from purejaxgdpo.runner.training import borrowing, extending, hosts, teachers
 from purejaxgdpo.runner.training.waves import Sweep, counted
 
 
@@ -27,6 +27,9 @@ def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
     hosts.on_writer(folder.refuse_if_used)
     hosts.say("Reading the environment...")
     plan = plans.make(wanted)
+    taught_by = hosts.on_writer(lambda: teachers.read(plan))
+    borrowing.match_mirrors(plan, hosts.on_writer(lambda: borrowing.unmirrored(plan)))
+    plan = teachers.attached(plan, taught_by)
     first = plan.runs[0]
     with training.precision(first.config):
         understood = briefing.table(
@@ -43,7 +46,7 @@ def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
     with contextlib.ExitStack() as cleanup:
 
         def create() -> None:
-            cleanup.callback(folder.create(lambda draft: _fill(draft, sweep, borrowed, kernels)).release)
+            cleanup.callback(folder.create(lambda draft: _fill(draft, sweep, borrowed, taught_by, kernels)).release)
 
         hosts.on_writer(create)
         try:
@@ -72,6 +75,7 @@ def resume(folder: Folder, total_steps: int | None = None) -> dict[str, Any]:
         waves = hosts.on_writer(reopen)
         hosts.say("Reading the environment...")
         plan = Stored(cleanup.enter_context(hosts.readable(folder)), to_train=True).plan()
+        plan = teachers.attached(plan, hosts.on_writer(lambda: teachers.stored(folder, plan)))
         now = record.versions(plan.experiment.env)
         if others := [f"{name} {version}" for name, version in began_with.items() if now.get(name) != version]:
             warnings.warn(f"This run began on {', '.join(others)}, so it may not match an unbroken one.", stacklevel=2)
@@ -89,7 +93,10 @@ def _warn_of_few_updates(plan: Plan) -> None:
         )
 
 
-def _fill(folder: Folder, sweep: Sweep, borrowed: tuple[flat_state.Arrays, Any], kernels: list[bool]) -> None:
+def _fill(
+    folder: Folder, sweep: Sweep, borrowed: tuple[flat_state.Arrays, Any], taught_by: Any, kernels: list[bool]
+) -> None:
+    teachers.write(folder, taught_by)
     if borrowed[0]:
         archives.write(folder.borrowed, *borrowed)
     record.write(folder, sweep.plan, kernels, [state.saved.entry for state in sweep.policies])

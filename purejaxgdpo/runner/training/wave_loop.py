@@ -22,7 +22,7 @@ from purejaxgdpo.runner.logging.progress import Progress
 from purejaxgdpo.runner.storage import flat_state
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.flat_state import Arrays
-from purejaxgdpo.runner.training import hosts, pacing, program
+from purejaxgdpo.runner.training import audit, hosts, pacing, program
 from purejaxgdpo.runner.training.policy_state import PolicyState
 
 
@@ -38,7 +38,7 @@ class WaveLoop:
     ) -> None:
         """The `player` is made at its first call, so that the first updates need not wait for it."""
         self.settings, self.wave, self.trainer = plan.experiment, wave, trainer
-        self.player, self.policies = player, policies
+        self.player, self.policies, self.algorithm = player, policies, plan.algorithm
         self.outputs: Outputs = outputs
         self.runs = [plan.runs[index] for index in wave.runs]
         self.inputs = program.run_inputs(self.runs, trainer.placement)
@@ -166,5 +166,13 @@ class WaveLoop:
 
     def _finish(self, state: Arrays) -> None:
         hosts.say(f"Evaluating on {self.settings.eval_episodes} episodes...")
-        self.wave.results = self._evaluate(state)
+        self.wave.results, first = self._evaluate(state), self.runs[0]
+        if first.env.policy_mirror and not self.algorithm.is_built_in:
+            arrays, saved = {name: state[name][0] for name in self.policies.shapes}, self.policies.saved
+            policy = saved(
+                saved.select(arrays),
+                saved.floats(first.config),
+                preferences.shares(self.policies.preference_space, None),
+            )
+            audit.check_mirror(self.algorithm, first, policy, flat_state.nested(arrays).observation_stats)
         hosts.on_writer(lambda: self.outputs.finish(self.wave))

@@ -1,15 +1,18 @@
 """The actor and the critic: separate multilayer perceptrons, each with an optional encoder and memory before it."""
 
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxgdpo.core import layers, moments
+from purejaxgdpo.core import moments
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.core.layers import Activation, Image
 from purejaxgdpo.core.moments import Moments
+from purejaxgdpo.core.networks import layers, mirrors
+from purejaxgdpo.core.networks.layers import Activation, Image
+from purejaxgdpo.core.networks.mirrors import Mirror, Symmetry
 from purejaxgdpo.core.spaces import Box, Space
 
 __all__ = ["Actor", "Critic"]
@@ -32,6 +35,7 @@ class Stem(NamedTuple):
 
     images: tuple[Image, ...] = ()  # Those to convolve.
     memory_size: int = 0  # Of the GRU, whose state the hidden layers see beside its input.
+    symmetry: Symmetry | None = None  # The network commutes with this mirror.
 
     def fresh_memory(self, count: int) -> Memory | None:
         return Memory(*jnp.zeros((2, count, self.memory_size), jnp.float32)) if self.memory_size else None
@@ -40,12 +44,35 @@ class Stem(NamedTuple):
 NO_STEM = Stem()
 
 
-def stem(env: Any, encoder: Encoder, memory: Recurrence, memory_size: int, lead: int = 0) -> Stem:
+def stem(env: Any, encoder: Encoder = "none", memory: Recurrence = "none", memory_size: int = 0, lead: int = 0) -> Stem:
     """`lead` features stand before the observation."""
     images = tuple(x._replace(start=x.start + lead) for x in env.observation_images()) if encoder == "conv" else ()
     if encoder == "conv" and not images:
         raise InputError("encoder = 'conv' needs an observation with a picture in it: an array of 2 or 3 axes.")
-    return Stem(images, memory_size if memory == "gru" else 0)
+    if images and env.policy_mirror:
+        raise InputError("encoder = 'conv' can't be made symmetric. Set the environment's option mirror = false.")
+    symmetry = env.policy_mirror and replace(
+        env.policy_mirror, observation=Mirror.identity(lead) + env.policy_mirror.observation
+    )
+    return Stem(images, memory_size if memory == "gru" else 0, symmetry)
+
+
+class _Tied(nn.Module):
+    """A network whose weights equal their mirror images, if it has the `mirrors` of its inputs and its outputs."""
+
+    @nn.nowrap
+    def mirrors(self) -> tuple[Mirror, Mirror] | None:
+        raise NotImplementedError
+
+    @nn.nowrap
+    def init(self, *arguments: Any, **options: Any) -> Any:
+        params = super().init(*arguments, **options)
+        return mirrors.at_start(params, *both) if (both := self.mirrors()) else params
+
+    @nn.nowrap
+    def apply(self, variables: Any, *arguments: Any, **options: Any) -> Any:
+        tied = mirrors.with_tied_gradient(variables, *both) if (both := self.mirrors()) else variables
+        return super().apply(tied, *arguments, **options)
 
 
 def _features(network: Any, x: Array, memory: Array | None, steps: int) -> Array:
@@ -57,7 +84,7 @@ def _features(network: Any, x: Array, memory: Array | None, steps: int) -> Array
     return layers.hidden(x, network.hidden_sizes, network.activation)
 
 
-class Actor(nn.Module):
+class Actor(_Tied):
     """Maps an observation to logits (see `spaces`). A Gaussian's deviation is learned, and by default a constant.
 
     `memory` is that from before the observation. With several `steps` the rows are sequences, as in `layers.recall`.
@@ -71,6 +98,11 @@ class Actor(nn.Module):
     stem: Stem = NO_STEM
     state_dependent_std: bool = False
     std_inputs: int = 0  # The log deviation is linear in this many first features.
+
+    @nn.nowrap
+    def mirrors(self) -> tuple[Mirror, Mirror] | None:
+        symmetry = self.stem.symmetry
+        return (symmetry.observation.first(self.inputs), symmetry.action) if symmetry else None
 
     @nn.compact
     def __call__(self, observation: Array, memory: Memory | None = None, steps: int = 1) -> Array:
@@ -89,13 +121,18 @@ class Actor(nn.Module):
         return jnp.concatenate([output, jnp.broadcast_to(log_std, output.shape)], axis=-1)
 
 
-class Critic(nn.Module):
+class Critic(_Tied):
     """Maps an observation to one normalised value per head. The heads start at zero."""
 
     heads: int
     hidden_sizes: tuple[int, ...]
     activation: Activation = "tanh"
     stem: Stem = NO_STEM
+
+    @nn.nowrap
+    def mirrors(self) -> tuple[Mirror, Mirror] | None:
+        symmetry = self.stem.symmetry
+        return (symmetry.observation, Mirror.identity(self.heads)) if symmetry and symmetry.is_whole else None
 
     @nn.compact
     def __call__(self, observation: Array, memory: Memory | None = None, steps: int = 1) -> Array:

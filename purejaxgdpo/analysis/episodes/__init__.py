@@ -1,0 +1,1 @@
+"""One episode as a table, and as a page."""

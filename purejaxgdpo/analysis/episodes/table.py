@@ -1,0 +1,80 @@
+"""One episode as a table, with a row for each step."""
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from purejaxgdpo.analysis.episodes import motion
+from purejaxgdpo.analysis.episodes.motion import Motion
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.settings import Count, coerce
+from purejaxgdpo.envs import observations
+from purejaxgdpo.runner.evaluation import trained
+from purejaxgdpo.runner.evaluation.recorder import Recorder, Recording
+from purejaxgdpo.runner.experiment import Seed
+
+__all__ = ["trace"]
+
+_MOST_OBSERVED = 512  # More than this is a picture.
+
+
+def trace(
+    folder: str | PathLike,
+    run: int = 0,
+    steps: int | None = None,
+    seed: int = 0,
+    greedy: bool = False,
+    preference: Mapping[str, float] | None = None,
+    checkpoint: str | float = "last",
+    env_options: Mapping[str, Any] = {},
+) -> pd.DataFrame:
+    """One episode of a run's policy, with a row for each step: its actions, terms and metrics, and a robot's joints.
+
+    `seed` decides the start and the action noise. The other arguments are as for `load_policy`.
+    """
+    steps, seed = coerce(Count | None, steps, "steps"), coerce(Seed, seed, "seed")
+    policy = trained.load_policy(folder, run, preference, checkpoint, env_options)
+    recording = sound(Recorder(policy, greedy).record(policy, steps, seed))
+    return of(recording, motion.of(recording))
+
+
+def sound(recording: Recording) -> Recording:
+    if not len(recording.actions):
+        raise InputError("This episode went NaN at its first step, so there is nothing to show. Try another seed.")
+    return recording
+
+
+def of(recording: Recording, moved: Motion | None) -> pd.DataFrame:
+    env, count = recording.env, len(recording.actions)
+    columns: dict[str, Any] = {"step": np.arange(1, count + 1)}
+    if recording.seconds:
+        columns["time"] = np.round(columns["step"] * recording.seconds, 7)
+
+    def add(prefix: str, names: Any, values: Any) -> None:
+        columns.update(zip((f"{prefix}/{name}" for name in names), values, strict=True))
+
+    actions = recording.actions.reshape(count, -1).T
+    is_named = moved and moved.model.nu == len(actions)
+    add("action", motion.actuator_names(moved.model) if moved and is_named else range(len(actions)), actions)
+    columns["reward"] = recording.rewards[:, -1]
+    add("rewards", env.terms, recording.rewards.T[:-1])
+    add("metrics", env.metric_names, recording.metrics.T)
+    columns |= {"terminated": recording.terminated, "truncated": recording.truncated}
+    if moved:
+        positions, speeds = motion.joint_columns(moved.model)
+        add("position", positions, recording.physics["qpos"].T)
+        add("speed", speeds, recording.physics["qvel"].T)
+        if (torques := recording.physics.get("qfrc_actuator")) is not None:
+            is_hinged = moved.model.jnt_type[moved.model.dof_jntid] != 0  # Nothing drives a free joint.
+            add("torque", np.array(speeds)[is_hinged], torques.T[is_hinged])
+        geoms = dict(zip(moved.touching, motion.geom_names(moved.model, list(moved.touching)), strict=True))
+        add("contact", geoms.values(), (x.astype(int) for x in moved.touching.values()))
+        add("clearance", map(geoms.get, moved.clearance), (x.astype(np.float32) for x in moved.clearance.values()))
+    if env.actor_inputs <= _MOST_OBSERVED:
+        now = [(place, x) for place, x in enumerate(observations.slots(env)[: env.actor_inputs]) if not x.age]
+        names = (f"{x.key}/{x.entry}".removeprefix(f"{observations.WHOLE}/") for _, x in now)
+        add("observation", names, (recording.observations[:, place] for place, _ in now))
+    return pd.DataFrame(columns)

@@ -1,0 +1,92 @@
+"""Recording one episode of a trained policy, step by step."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from purejaxgdpo import kernels
+from purejaxgdpo.core import jax_helpers, training
+from purejaxgdpo.envs import Env, bodies, wrappers
+from purejaxgdpo.envs.backends import kernel_use
+from purejaxgdpo.envs.rollout import episodes, stepping
+from purejaxgdpo.runner.evaluation.player import Case
+from purejaxgdpo.runner.evaluation.trained import TrainedPolicy
+from purejaxgdpo.runner.training import program
+
+_STEPS_AT_ONCE = 100
+
+
+class Recording(NamedTuple):
+    """Each array has a row for each step. The state is that after it, and the observation that before it."""
+
+    env: Env
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray  # Each term's, and then the native reward.
+    metrics: np.ndarray  # NaN where a step has none.
+    terminated: np.ndarray
+    truncated: np.ndarray
+    physics: dict[str, np.ndarray]  # As `bodies.physics`.
+    states: Any  # The environment's own, if they were asked for.
+
+    @property
+    def seconds(self) -> float | None:
+        """Of a step, if the environment says."""
+        seconds: Any = getattr(bodies.source_of(self.env), "dt", None)
+        is_known = isinstance(seconds, float) or (hasattr(seconds, "dtype") and np.ndim(seconds) == 0)
+        return round(float(seconds) * math.prod(wrappers.repeats(self.env)), 7) if is_known else None
+
+
+class Recorder:
+    """One compilation for all policies of a program. With a run's own seed, it plays its evaluation's first episode."""
+
+    def __init__(self, policy: TrainedPolicy, greedy: bool = False, with_states: bool = False) -> None:
+        self.env, self.saved, self.greedy, self.with_states = policy.env, policy.saved, greedy, with_states
+        with training.precision(policy.config):
+            kernel_use.build(self.env)
+            begin = jax.jit(self._begin_trial).lower(policy.case)
+            self._begin = program.compile_soon(begin, **program.RUNS_ONCE)
+            play = jax.jit(self._play_on).lower(policy.case, begin.out_info)
+        self._play = program.compile_soon(play, **program.RUNS_ONCE)
+
+    @jax_helpers.nans_allowed
+    def record(self, policy: TrainedPolicy, steps: int | None = None, seed: int = 0) -> Recording:
+        """At most so many steps, and only as long as they are finite."""
+        case, limit = policy.case._replace(seed=np.uint32(seed)), min(steps or math.inf, stepping.step_limit(self.env))
+        trial = self._begin.result()(case)
+        parts: list[Any] = []
+        while len(parts) * _STEPS_AT_ONCE < limit and (not parts or trial.running[0]):
+            trial, part = self._play.result()(case, trial)
+            parts.append(jax.device_get(part))
+        valid, rows = jax.tree.map(lambda *x: np.concatenate(x), *parts)
+        return Recording(self.env, *jax.tree.map(lambda x: x[: int(min(valid.sum(), limit))], rows))
+
+    def _policy_and_key(self, case: Case) -> tuple[Any, Array]:
+        key = training.evaluation_key(jax.random.key(case.seed))
+        return self.saved(case.arrays, case.floats, case.preference), key
+
+    def _begin_trial(self, case: Case) -> episodes.Trial:
+        return episodes.begin_trial(self.env, *self._policy_and_key(case), jnp.arange(1), 1)
+
+    def _play_on(self, case: Case, trial: episodes.Trial) -> tuple[episodes.Trial, Any]:
+        def one_step(before: episodes.Trial) -> tuple[episodes.Trial, Any]:
+            fresh = before.episodes._replace(totals=0 * before.episodes.totals)  # So they become this step's own.
+            after, taken = episodes.step_trial(
+                self.env, *self._policy_and_key(case), before._replace(episodes=fresh), self.greedy
+            )
+            return after, jax.tree.map(lambda x: x[0], jax.vmap(self._row)(fresh.state, after.episodes.state, *taken))
+
+        step = kernels.without_unread(one_step, episodes.simulator_marks(trial), trial)
+        return jax.lax.scan(lambda trial, _: step(trial), trial, length=_STEPS_AT_ONCE)
+
+    def _row(self, before: Any, after: Any, action: Array, step: stepping.Transition) -> tuple[Array, Any]:
+        metrics = jnp.where(step.is_infinite, jnp.inf, jnp.where(step.readings[1] > 0, step.readings[0], jnp.nan))
+        physics = bodies.physics(self.env, after) | bodies.brax_torques(self.env, before, action)
+        state = wrappers.innermost_state(self.env, after) if self.with_states else None
+        plain = jax.tree.map(lambda x: jax.random.key_data(x) if jax_helpers.is_key(x) else x, state)
+        ends = step.terminated, step.truncated
+        return step.valid, (step.observation, action, step.totals, metrics, *ends, physics, plain)

@@ -1,0 +1,206 @@
+"""What a report concludes, whether its intervals cover, and whether its pages and tables can be read."""
+
+import html
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import PROBES, cli, small_toml, summary, sweep
+from scipy import stats
+
+from purejaxgdpo.analysis import files, labels, ranking, results, statistics
+from purejaxgdpo.analysis.report import answer, differences, tradeoffs
+
+SEEDS = {
+    "normal": lambda draw, n: draw.normal(size=n),
+    "flat": lambda draw, n: draw.uniform(size=n),
+    "heavy tails": lambda draw, n: draw.standard_t(3, n),
+    "skewed": lambda draw, n: draw.lognormal(0, 0.5, n),
+    "a tenth fail": lambda draw, n: draw.normal(size=n) - 10 * (draw.uniform(size=n) < 0.1),
+}
+
+
+@pytest.mark.parametrize("count", [3, 4, 5, 8, pytest.param(20, marks=pytest.mark.slow)])
+def test_the_interquartile_means_interval_covers(count):
+    draw = np.random.default_rng(0)
+    for name, seeds in SEEDS.items():
+        truth = stats.trim_mean(seeds(draw, 200_000), 0.25)
+        found = [statistics.interquartile_mean(seeds(draw, count)) for _ in range(300)]
+        assert np.mean([x.low <= truth <= x.high for x in found]) > 0.9, name
+    widths = [np.ptp(statistics.interquartile_mean(draw.normal(size=count))) for _ in range(100)]
+    assert np.median(widths) < 5 * stats.t.ppf(0.975, count - 1) / count**0.5  # It is no wider than it must be.
+
+
+@pytest.mark.parametrize(("count", "shift"), [(3, 0), (3, 2), (4, 0), (8, 0), (8, 1)])
+def test_comparisons_cover(count, shift):
+    draw = np.random.default_rng(0)
+    pairs = [(draw.normal(shift, 1, count), draw.normal(size=count)) for _ in range(1000)]
+    truths = {statistics.probability_of_improvement: stats.norm.cdf(shift / 2**0.5), statistics.difference: shift}
+    for compare, truth in truths.items():
+        assert np.mean([x.low <= truth <= x.high for x in (compare(*pair) for pair in pairs)]) > 0.93
+    welch = stats.ttest_ind(*pairs[0], equal_var=False).confidence_interval()
+    assert statistics.difference(*pairs[0])[1:] == pytest.approx(tuple(welch))
+
+
+def edited(finished, folder, scores, targets=(), **rewards):
+    """A copy whose three seeds have these returns of the task."""
+    shutil.copytree(finished, folder)
+    content = summary(folder)
+    for run, score in zip(content["runs"], scores, strict=True):
+        run["task"]["return"] = score
+        run["rewards"] |= {"completion": 0, "collision": 0, "progress": score, **rewards}
+    for run, power in zip(content["runs"], targets, strict=False):
+        run["targets"] = {"power": {"at_most": 5, "value": power, "met": power <= 5}}
+    (folder / "summary.json").write_text(json.dumps(content))
+    return folder
+
+
+def opening(folders):
+    methods = results.load(folders)
+    return answer.sentences(methods, ranking.yardstick(methods), differences.unequal(differences.settings(methods)))
+
+
+def test_the_answer_names_the_winner_the_noise_and_the_limits(finished, tmp_path):
+    low = edited(finished, tmp_path / "low", [1, 2, 3], [4, 4, 4])
+    near, far = (
+        edited(finished, tmp_path / "near", [2, 3, 4]),
+        edited(finished, tmp_path / "far", [9, 10, 11], [4, 6, 7]),
+    )
+    assert opening([low, far]) == (
+        "far did the task best, with a task's return of 10 against 2 for low, and that is beyond the seeds' noise. "
+        "The limit power at most 5 was missed by far in 2 of 3 seeds."
+    )
+    assert opening({low: "old", near: "new"}) == (
+        "new did the task best, with a task's return of 3 against 2 for old, but that is within the seeds' noise. "
+        "The limit power at most 5 was met by every seed of old."
+    )
+    assert opening([near]).endswith("no other method to compare it with. No limit was set.")
+
+
+def with_settings(folder, old, new):
+    record = json.loads((folder / "run.json").read_text())
+    assert old in record["experiment"]
+    record["experiment"] = [new if line == old else line for line in record["experiment"]]
+    (folder / "run.json").write_text(json.dumps(record))
+    (folder / "experiment.toml").unlink()
+    return folder
+
+
+def test_a_method_cannot_win_by_weighing_the_task_more_and_other_conditions_are_named(finished, tmp_path):
+    plain, loud = (
+        edited(finished, tmp_path / "plain", [5, 6, 7]),
+        edited(finished, tmp_path / "loud", [90] * 3, progress=1),
+    )
+    with_settings(loud, "[config.reward_weights]", "[config.reward_weights]\nprogress = 90.0")
+    assert opening([plain, loud]).startswith("plain did the task best, with a task's return of 6 against 1 for loud")
+    with_settings(plain, "[env_options]", "[env_options]\naction_delay = 2")
+    (loud / "run.json").write_text((loud / "run.json").read_text().replace('"updates": 12', '"updates": 24'))
+    assert "also differ in their budgets and the option action_delay" in opening([plain, loud])
+    assert differences.settings(results.load([plain, loud]))[1] == {
+        "method": "loud",
+        "steps": "3072",
+        "env_options.action_delay": "–",
+        "reward_weights.progress": "90.0",
+    }
+
+
+def test_a_method_that_another_folders_beats_is_not_on_the_front(finished, tmp_path):
+    folders = [edited(finished, tmp_path / name, [x] * 3, energy=x) for name, x in (("a", 1), ("b", 2))]
+    front = tradeoffs.measure(results.load(folders), ["progress", "energy"], [])
+    assert front.points["on the front"].tolist() == [False, True]
+
+
+def test_grid_points_get_short_or_given_names_and_no_label_holds_a_path(tmp_path):
+    tables = [{f"term_{n}": x * n for n in range(1, 9)} for x in (1, 2)]
+    grid = {
+        "reward_weights": tables,
+        "gamma": [0.9],
+        "teacher": ["/home/me/a b/one", "/home/me/two"],
+        "x": [{"a": 1, "b": 2}, {"a": 1, "b": 3}],
+    }
+    point = {key: values[-1] for key, values in grid.items()}
+    assert labels.point(point, grid, {}) == "reward_weights #2 teacher=two b=3"
+    assert labels.point(point, grid, {"reward_weights": ["light", "heavy"]}) == "heavy teacher=two b=3"
+    paths = dict.fromkeys(tmp_path / name for name in ("a/run", "b/run", "other"))
+    assert list(labels.folder_names(paths).values()) == ["a/run", "b/run", "other"]
+    assert labels.without_folders("speed (m/s) in runs/a/b") == "speed (m/s) in runs/a/b"
+
+
+def test_an_experiment_names_its_points_and_the_user_chooses_a_tables_columns(tmp_path):
+    content = small_toml(grid="gamma = [0.9, 0.99]\n[names]\ngamma = ['short', 'long']", seeds=1)
+    folder, _ = sweep(tmp_path, content)
+    (folder / "experiment.toml").write_text((folder / "experiment.toml").read_text().replace('"long"', '"far"'))
+    assert cli("report", f"ours={folder}", "--columns", "falls", "energy", "--out", tmp_path / "t.csv").code == 0
+    table = pd.read_csv(tmp_path / "t.csv").dropna(axis=1)
+    assert list(table) == ["method", "falls or goals", "energy"] and list(table["method"]) == ["ours short", "ours far"]
+    assert table["energy"].tolist() == pytest.approx([run["rewards"]["energy"] for run in summary(folder)["runs"]])
+    assert "Did you mean 'energy'" in cli("report", folder, "--columns", "enrgy", "--out", tmp_path / "t.tex").err
+    (tmp_path / "e.toml").write_text(content.replace(", 'long'", ""))
+    assert "needs 2 different names" in cli("sweep", tmp_path / "e.toml", "--out", tmp_path / "x").err
+
+
+@pytest.mark.slow
+def test_the_report_tells_which_terms_pull_against_the_task(tmp_path):
+    sizes = ["--total-steps=3e4", "--num-envs=64", "--rollout-steps=16", "--learning-rate=1e-5", "--seeds=3"]
+    assert cli("train", "gdpo", "--env", f"{PROBES}:planted", "--task", "fast", *sizes, "--out", tmp_path).code == 0
+    assert cli("report", tmp_path).code == 0
+    assert "In gdpo, heat and wear pulled against the task." in html.unescape((tmp_path / "report.html").read_text())
+    pulls = pd.read_csv(tmp_path / "report_files" / "pulls1.csv").set_index("side term")["agreement"]
+    assert pulls["heat"] < -0.9 and pulls["far"] > 0.9
+
+
+@pytest.fixture
+def many(finished, tmp_path):
+    """A report on nine methods, one of them with an awkward name."""
+    folders = [edited(finished, tmp_path / f"method_number_{n}", [n, n + 0.5, n + 2]) for n in range(8)]
+    assert (
+        cli("report", *folders, f"σ²_<é>&50%|={finished}", "--objectives", "progress", "energy", "--out", tmp_path).code
+        == 0
+    )
+    return tmp_path
+
+
+@pytest.mark.slow
+def test_the_page_can_be_read_on_a_laptop_and_on_a_phone(many, finished, browse):
+    assert str(many) not in (many / "report.html").read_text("utf-8")
+    page = browse(many / "report.html", 1280, "light")
+    assert page.locator("h1 + p").text_content().startswith("method_number_7 did the task best")
+    assert page.evaluate("[...document.querySelectorAll('.table')].every((x) => x.scrollWidth <= x.clientWidth)")
+    table = page.locator("table[data-name=summary]")
+    own = table.locator("tr", has_text="σ²_<é>").locator("td").first.text_content()
+    assert float(own.split()[0]) == pytest.approx(
+        np.mean([x["task"]["return"] for x in summary(finished)["runs"]]), 1e-3
+    )
+
+    page = browse(many / "report.html", 390, "dark")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 23, 28)"
+    shrunk = page.evaluate("Math.min(...[...document.images].map((x) => x.width / x.getAttribute('width')))")
+    assert shrunk * 9 * 100 / 72 > 10  # The smallest text has 9 points, at 100 pixels to the inch.
+    table = page.locator("table[data-name=returns]").first
+    assert table.evaluate("(x) => (x.parentNode.scrollLeft = 200, x.parentNode.scrollLeft)") > 50
+    assert table.locator("tbody th").first.bounding_box()["x"] == pytest.approx(24, abs=10)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
+def test_every_latex_table_compiles_and_fits_a_page(many):
+    cell = statistics.Estimate(-1.234e-5, -12345.678, 0.0004321)
+    terms = {f"a_very_long_reward_term_number_{n}": cell for n in range(20)}
+    for count in (2, 5, 60):
+        rows = [{"method": f"[W]*{'WeightedMethod' * 2} {n}", **terms} for n in range(count)]
+        files.write_table(rows, many / "report_files" / f"wide{count}.tex")
+    tables = sorted((many / "report_files").glob("*.tex"))
+    body = "\n\n".join(rf"\input{{report_files/{path.name}}}" for path in tables)
+    (many / "paper.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    )
+    run = subprocess.run(
+        ["pdflatex", "-halt-on-error", "paper.tex"], cwd=many, capture_output=True, text=True, errors="replace"
+    )
+    assert run.returncode == 0 and len(tables) > 10, run.stdout
+    assert re.findall(r"Overfull .*\n.*", run.stdout) == []
