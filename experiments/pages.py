@@ -50,6 +50,63 @@ def each_seed(experiments: dict[str, tuple[str, str]]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Run")
 
 
+def conduct(runs: pd.DataFrame) -> dict[str, str]:
+    return {
+        "Tracking error, m/s": cell(runs["metrics/tracking_error"]),
+        "Power, W": cell(runs["metrics/power"]),
+        "Episodes with a fall, %": cell(100 * runs["fall_rate"]),
+        "Native return": cell(runs["return"]),
+    }
+
+
+def mirror() -> pd.DataFrame:
+    titles = [f"{steps} steps, {which}" for steps in ("2M", "5M") for which in ("no mirror", "mirror")]
+    rows = {titles[point]: conduct(runs) for point, runs in measured.runs("mirror", "go1").groupby("point")}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Run")
+
+
+def distill() -> pd.DataFrame:
+    stages = {"teacher": "Teacher", "history": "Student with a history", "gru": "Student with a GRU"}
+    stages |= {"on": "`gdpo` from the first student", "direct": "`gdpo` directly, with a history"}
+    runs = {stage: measured.runs("distill", stage).set_index("seed") for stage in stages}
+    rows = {
+        title: {
+            "Steps, millions": both(runs[stage]["env_steps"] / 1e6, ".1f"),
+            "Seconds": both(runs[stage]["seconds"], ".0f"),
+            "Task's return, of the teacher's": both(runs[stage]["task"] / runs["teacher"]["task"], ".0%"),
+            "Tracking error, m/s": both(runs[stage]["metrics/tracking_error"], ".2f"),
+            "Power, W": both(runs[stage]["metrics/power"], ".0f"),
+        }
+        for stage, title in stages.items()
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Policy")
+
+
+def both(seeds: pd.Series, form: str) -> str:
+    return ", ".join(format(x, form) for x in seeds)
+
+
+def robot(name: str, columns: dict[str, tuple[str, str]]) -> pd.DataFrame:
+    """`columns` has each title's column and format."""
+    runs = {f"`{algorithm}`": measured.runs("robots", f"{name}-{algorithm}") for algorithm in ("gdpo", "ppo")}
+    rows = {x: {title: both(runs[x][column], form) for title, (column, form) in columns.items()} for x in runs}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Method")
+
+
+def playground() -> pd.DataFrame:
+    tasks = pd.read_csv(measured.HERE / "playground" / "tasks.csv", index_col="name").fillna("")
+    columns = {
+        "Terms": tasks["terms"].map(str),
+        "Those that are its task": tasks["task"].map(lambda x: ", ".join(f"`{term}`" for term in x.split()) or "All"),
+        "Kernel": tasks["kernel"].map({True: "Yes", False: "No"}),
+        "Steps/s": tasks["rate"].map(lambda x: f"{float(f'{x:.2g}'):,.0f}"),
+    }
+    return pd.DataFrame(columns).rename_axis("Task")
+
+
+_POWER_AND_RETURN = {"Power, W": ("metrics/power", ".0f"), "Native return": ("return", ".1f")}
+_WALKING = {"Tracking error, m/s": ("metrics/tracking_error", ".2f"), "Episodes with a fall": ("fall_rate", ".0%")}
+
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "reproduction": lambda: reproduction(published.CLASSIC),
     "control-suite": control_suite,
@@ -62,6 +119,11 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "constraint": lambda: by_setting(
         "constraint", "point-robot", ["Bound", "None", "−2"], ["return", "completion", "collision"]
     ),
+    "humanoid": lambda: robot("humanoid", _WALKING | _POWER_AND_RETURN),
+    "arm": lambda: robot("arm", {"Cubes delivered": ("metrics/delivered", ".0%")} | _POWER_AND_RETURN),
+    "playground": playground,
+    "mirror": mirror,
+    "distill": distill,
     "auto": no_tuning.returns,
     "stalls": no_tuning.stalls,
     "limits": no_tuning.limits,

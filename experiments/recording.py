@@ -15,7 +15,7 @@ import tomli_w
 
 from purejaxgdpo.runner.storage.folder import Folder, figures
 
-METRICS = ("tracking_error", "speed", "power")
+METRICS = ("tracking_error", "speed", "power", "delivered")
 
 
 class Entry(NamedTuple):

@@ -32,9 +32,7 @@ PRESETS = "gdpo"
 class Config(gdpo.Config):
     weighting: Literal["auto", "fixed", "adaptive", "constrained"] = "auto"  # How w_g is set.
     value_decay: Fraction = 0.99  # Weight of the past in the statistics that normalise the returns.
-    final_std: Positive | None = (
-        gdpo.FINAL_STD
-    )  # With side groups, the action noise is led down to this. None: it is learned.
+    final_std: Positive | None = gdpo.FINAL_STD  # Where side groups lead the action noise. None: it is learned.
     normalization: Literal["per_group", "shared", "none"] = "per_group"  # What divides each group's advantage.
     fold_after_update: bool = False  # Normalise a batch by the statistics from before it.
     combination: Literal["clip_then_sum", "sum_then_clip"] = "clip_then_sum"  # A clip per group, or one for all.

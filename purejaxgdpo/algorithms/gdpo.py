@@ -47,7 +47,7 @@ WEIGHTINGS = {
     "adaptive": lambda c, groups: weightings.adaptive(temperature=0.5, decay=decay(c)),
 }
 LISTENER = silence.Listener(patience=20, drift_ratio=3.0)  # A group that says nothing of the actions has w_g = 0.
-FINAL_STD = 0.09  # With side groups, the action noise is led down to this over the run.
+FINAL_STD = 0.09  # With side groups and no entropy bonus, the action noise is led down to this over the run.
 
 
 @configs.pytree
@@ -135,7 +135,7 @@ def auto(side_pull: Any) -> Rule:
         if groups.side:
             # By default each of n side groups gets 0.4 of the task's pull, which adds up to 0.4 √n if they disagree.
             most = 0.4 * jnp.sqrt(jnp.sum(priorities * groups.is_side > 0)) if side_pull is None else side_pull
-            first = 0.33 * jnp.minimum(most, 1.0)
+            first = 0.33 * jnp.minimum(most, 1.0) * (1 - evidence.falls.unsteady)
             pull = first + (most - first) * evidence.falls.ramp.height
             sides = moments.divide(priorities * groups.is_side, jnp.sqrt(jnp.diag(gram)))
             weights += sides * moments.divide(pull * gradients.length(weights, gram), gradients.length(sides, gram))
@@ -284,7 +284,8 @@ def learn(
     step = partial(optimizers.step, (loss, critic_loss), (config, env), (share * rate, rate), config.max_grad_norm)
     learner, passes = ((state.actor, state.critic), state.opt_states), (config.epochs, config.minibatches)
     ((actor, critic), opt_states), losses = minibatches.train(step, learner, samples, key, *passes, clock.warming_up)
-    actor = noise.led(state.actor, actor, config.initial_std, std, evidence, share * rate)
+    is_led = (share * rate > 0) & (config.entropy_coef == 0)
+    actor = noise.led(state.actor, actor, config.initial_std, std, evidence, is_led)
     factor = optimizers.next_factor(state.rate_factor, losses["kl"], config.kl_target, clock.warming_up | (share < 1))
     seen = moments.observe(
         state.observation_stats, steps.observation, steps.valid, env.policy_mirror

@@ -1,6 +1,7 @@
 """Curves over training: each method's mean over its seeds, with a confidence band."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
     columns = count if count <= 4 else 3 if count <= 9 else 4
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(max(4.0, 3.4 * columns), 2.7 * rows + 0.9), dpi=110, layout="constrained")
-    figure.suptitle(title, fontsize=11, wrap=True)
+    figure.suptitle(textwrap.fill(title, int(11.5 * figure.get_figwidth())), fontsize=11)
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
     for axis in axes:
         tidy_up(axis)

@@ -21,9 +21,9 @@ class Estimate(NamedTuple):
 
 
 def interquartile_mean(scores: np.ndarray) -> Estimate:
-    """The mean of the middle half, with the wider of Tukey and McLaughlin's interval and that of the plain mean.
+    """The mean of the middle half, with a Student interval. A bootstrap's is far too narrow for a study's few seeds.
 
-    A bootstrap's is far too narrow for the few seeds that a study has.
+    The standard error is Tukey and McLaughlin's, or the plain mean's if that is larger, as it is when a seed fails.
     """
     count, cut = len(scores), len(scores) // 4
     value = float(stats.trim_mean(scores, 0.25)) if count else np.nan
@@ -31,8 +31,8 @@ def interquartile_mean(scores: np.ndarray) -> Estimate:
         return Estimate(value)
     middle = np.sort(scores)[cut : count - cut]
     squares = np.var(np.clip(scores, middle[0], middle[-1])) * count
-    trimmed = special.stdtrit(len(middle) - 1, 0.975) * np.sqrt(squares / (len(middle) * (len(middle) - 1)))
-    half = max(float(trimmed), float(half_interval(stats.sem(scores), count)))
+    trimmed = np.sqrt(squares / (len(middle) * (len(middle) - 1)))
+    half = float(half_interval(max(trimmed, np.std(scores, ddof=1) / np.sqrt(count)), count))
     return Estimate(value, value - half, value + half)
 
 

@@ -1,6 +1,5 @@
 """An environment's left-right mirror: from how it is declared to the `Symmetry` of its flat observation and action."""
 
-import copy
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +32,7 @@ def declaration(env: Env) -> Mapping[str, Any] | None:
 
 
 def mirrored(env: Env, check: bool = True) -> Env:
-    """`env`, with its declared mirror checked against its simulator and switched on. `make` does this by itself."""
+    """Check `env`'s declared mirror against its simulator, switch it on, and give `env`. `make` does this itself."""
     if (declared := declaration(env)) is None:
         raise InputError(
             'mirror = true needs an environment that declares its mirror: an attribute mirror = {"observation": '
@@ -44,7 +43,6 @@ def mirrored(env: Env, check: bool = True) -> Env:
     if check:
         plain = env.inner if isinstance(env, Conditioned) else env
         mirror_check.check(plain, symmetry(plain, declared), labels(plain, declared))
-    env = copy.copy(env)
     run_with(env, symmetry=symmetry(env, declared))
     return env
 

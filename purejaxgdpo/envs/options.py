@@ -1,6 +1,7 @@
 """An environment's options: from what was typed to checked values, once. The adapters only read the result."""
 
 import inspect
+import os
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -82,6 +83,7 @@ def _resolved(typed: Mapping[str, Any], maker: Maker, passed_on: Collection[str]
     randomize = randomization.option(common.pop("randomize", {}))
     terms = _terms(common.pop("terms")) if "terms" in common else None
     hidden = _names(common.pop("critic_only"), "critic_only") if "critic_only" in common else None
+    common |= {name: os.fspath(x) for name, x in common.items() if isinstance(x, os.PathLike)}
     kinds: Any = {"kernel": bool, "physics_precision": Precision, "mirror": bool, "menagerie": str}
     chosen = {name: coerce(kind | None, common.pop(name, None), f"env_options.{name}") for name, kind in kinds.items()}
     counts = {name: coerce(Count, value, f"env_options.{name}") for name, value in common.items()}

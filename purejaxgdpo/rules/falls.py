@@ -19,6 +19,7 @@ from purejaxgdpo.rules import endings
 RAMP_START, RAMP_LENGTH = 0.1, 0.5  # Shares of the run.
 SPARE = 0.05  # The share of its gain that the task may lose before the side terms retreat.
 SIDE_MARGIN, TASK_MARGIN = 0.3, 0.7  # See `offsets`.
+FALLING, PATIENCE = (0.5, 0.8), (0.4, 0.6)  # Shares of the episodes and of the run. See `unsteadiness`.
 
 
 class Ramp(NamedTuple):
@@ -32,10 +33,12 @@ class Ramp(NamedTuple):
 class Falls(NamedTuple):
     goals: Moments  # Of whether recent terminations were goals.
     ramp: Ramp
+    falling: Moments  # Of whether recent episodes ended in a fall.
+    unsteady: Array  # From 0 to 1. The side terms, and the end of the exploration, wait while it is high.
 
 
 def start() -> Falls:
-    return Falls(moments.empty(), Ramp(*jnp.zeros(5, jnp.float32)))
+    return Falls(moments.empty(), Ramp(*jnp.zeros(5, jnp.float32)), moments.empty(), jnp.float32(0))
 
 
 def charge(past: Falls, groups: RewardGroups, reward: Array, steps: Any, horizon: Array, clock: Clock) -> Any:
@@ -43,17 +46,33 @@ def charge(past: Falls, groups: RewardGroups, reward: Array, steps: Any, horizon
     if not groups.side:
         return reward, past
     at_goal = endings.at_goal(steps, steps.rewards, steps.terminated, groups.term_weights, groups.is_task_term)
-    now = moments.measure(at_goal.astype(jnp.float32), steps.terminated)
-    goals = moments.fold(past.goals, now, jnp.where(now.weight > 0, 0.9, 1.0))
+    goals = _recent(past.goals, at_goal, steps.terminated)
+    falling = _recent(past.falling, steps.terminated & ~at_goal, steps.finished)
+    unsteady = unsteadiness(falling.mean, clock.planned)
 
     usual = moments.measure(reward, steps.valid)
     fall_rate, end_rate = (moments.mean(x, steps.valid) for x in (steps.terminated & ~at_goal, steps.terminated))
-    ramp = climb(past.ramp, worth(jnp.sum(usual.mean * groups.is_task), fall_rate, end_rate, horizon), clock.planned)
+    level = worth(jnp.sum(usual.mean * groups.is_task), fall_rate, end_rate, horizon)
+    ramp = climb(past.ramp, level, clock.planned, 1 - unsteady)
 
     share_of_falls = (1 - goals.mean) * (goals.weight > 0)
     per_step = share_of_falls * offsets(usual, groups.is_task, groups.is_side, ramp.height)
     steps_paid = jnp.where(at_goal, horizon, 1.0)  # A goal loses none of them.
-    return reward + per_step * steps_paid[..., None], Falls(goals, ramp)
+    return reward + per_step * steps_paid[..., None], Falls(goals, ramp, falling, unsteady)
+
+
+def _recent(past: Moments, happened: Array, counted: Array) -> Moments:
+    now = moments.measure(happened.astype(jnp.float32), counted)
+    return moments.fold(past, now, jnp.where(now.weight > 0, 0.9, 1.0))
+
+
+def unsteadiness(share_of_falls: Array, progress: Array) -> Array:
+    """A robot that falls in most episodes has not found its gait. Costs and less noise would only teach it to stand.
+
+    One that always falls must still get its side terms, so the waiting ends after about half of the run.
+    """
+    waiting = jnp.interp(progress, jnp.array(PATIENCE), jnp.array([1.0, 0.0]))
+    return waiting * jnp.interp(share_of_falls, jnp.array(FALLING), jnp.array([0.0, 1.0]))
 
 
 def worth(mean_reward: Array, fall_rate: Array, end_rate: Array, horizon: ArrayLike) -> Array:
@@ -62,15 +81,16 @@ def worth(mean_reward: Array, fall_rate: Array, end_rate: Array, horizon: ArrayL
     return (mean_reward + lost) / (1 / horizon + end_rate)
 
 
-def climb(ramp: Ramp, worth: Array, progress: Array) -> Ramp:
-    """The height rises while the task is near its best, and else falls."""
+def climb(ramp: Ramp, worth: Array, progress: Array, pace: ArrayLike = 1.0) -> Ramp:
+    """The height rises at this `pace` while the task is near its best, and else falls."""
     has_begun = progress > 0
     level = jnp.where(has_begun, 0.8 * ramp.level + 0.2 * worth, worth)
     lowest = jnp.where(has_begun, jnp.minimum(ramp.lowest, level), level)
     best = jnp.where(has_begun, jnp.maximum(ramp.best, level), level)
     is_near_best = best - level <= SPARE * (best - lowest)
     step = jnp.maximum(progress - jnp.maximum(ramp.progress, RAMP_START), 0.0) / RAMP_LENGTH
-    return Ramp(jnp.clip(ramp.height + jnp.where(is_near_best, step, -step), 0.0, 1.0), level, lowest, best, progress)
+    height = jnp.clip(ramp.height + jnp.where(is_near_best, pace * step, -step), 0.0, 1.0)
+    return Ramp(height, level, lowest, best, progress)
 
 
 def offsets(reward: Moments, is_task: np.ndarray, is_side: np.ndarray, height: Array) -> Array:

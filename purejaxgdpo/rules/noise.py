@@ -12,22 +12,26 @@ from purejaxgdpo.core.jax_helpers import path_name
 from purejaxgdpo.rules.weightings import Evidence
 
 SHAPE, BAND = 0.55, 1.2  # The noise falls fastest at first, and ends within this factor of its aim.
+UNSTEADY_SHAPE = 1.3  # It falls later while the robot has no gait.
 
 
-def led(before: Any, after: Any, first: ArrayLike, last: ArrayLike | None, evidence: Evidence, rate: Array) -> Any:
-    """`narrowed`, where there are side groups, the policy is learning, and the task is no goal to be explored for."""
+def led(before: Any, after: Any, first: ArrayLike, last: ArrayLike | None, evidence: Evidence, is_on: Array) -> Any:
+    """`narrowed`, where there are side groups and the task is no goal to be explored for."""
     if not evidence.groups.side or last is None:
         return after
     is_dense = (evidence.falls.goals.mean < 0.5) & jnp.all(evidence.hearing.speaking | ~evidence.groups.is_task)
-    return narrowed(before, after, first, last, evidence.clock.planned, is_dense & (rate > 0))
+    shape = SHAPE + (UNSTEADY_SHAPE - SHAPE) * evidence.falls.unsteady
+    return narrowed(before, after, first, last, evidence.clock.planned, is_dense & is_on, shape)
 
 
-def narrowed(before: Any, after: Any, first: ArrayLike, last: ArrayLike, progress: Array, active: Array) -> Any:
+def narrowed(
+    before: Any, after: Any, first: ArrayLike, last: ArrayLike, progress: Array, active: Array, shape: Any = SHAPE
+) -> Any:
     """An actor's parameters `after` an update, with `log_std` inside a band that falls from `first` to `last`.
 
     A deviation that was below the band `before`, as a fine-tuned policy's is, is not raised.
     """
-    share = jnp.clip(progress, 0.0, 1.0) ** SHAPE
+    share = jnp.clip(progress, 0.0, 1.0) ** shape
     middle = (1 - share) * jnp.log(first) + share * jnp.log(jnp.minimum(first, last))
     low, high = middle - share * np.log(BAND), middle + share * np.log(BAND)
 

@@ -130,6 +130,7 @@ def test_grid_points_get_short_or_given_names_and_no_label_holds_a_path(tmp_path
     assert labels.without_folders("speed (m/s) in runs/a/b") == "speed (m/s) in runs/a/b"
 
 
+@pytest.mark.slow
 def test_an_experiment_names_its_points_and_the_user_chooses_a_tables_columns(tmp_path):
     content = small_toml(grid="gamma = [0.9, 0.99]\n[names]\ngamma = ['short', 'long']", seeds=1)
     folder, _ = sweep(tmp_path, content)

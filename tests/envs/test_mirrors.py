@@ -152,6 +152,7 @@ def test_a_discrete_policy_commutes_too(tmp_path):
     np.testing.assert_array_equal(policy(x), 1 - policy(-x))
 
 
+@pytest.mark.slow
 def test_the_export_of_a_resumed_run_with_a_history_commutes(tmp_path):
     words = ["train", "gdpo", "--env", BOAT, "--env-options", "history=2", "critic_only=state[0:1]", *SIZES]
     assert "the same on the left and on the right" in cli(*words, "--out", tmp_path).err

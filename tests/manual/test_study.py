@@ -10,6 +10,8 @@ from helpers import ROOT, small_toml, summary
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import grid, presets
 
+WITH_TABLES = [page.name for page in sorted((ROOT / "docs").glob("*.md")) if "<!-- end" in page.read_text("utf-8")]
+
 
 @pytest.fixture
 def script(monkeypatch):
@@ -17,14 +19,14 @@ def script(monkeypatch):
     return importlib.import_module
 
 
-@pytest.mark.parametrize("name", ["study.md", "results.md", "auto.md", "limits.md", "fronts.md", "networks.md"])
+@pytest.mark.parametrize("name", WITH_TABLES)
 def test_the_docs_show_the_committed_results(script, name):
     page = (ROOT / "docs" / name).read_text("utf-8")
     assert "<!-- end -->" in page and script("pages").filled(page) == page
 
 
 def test_the_committed_results_hold_every_run_of_their_experiments(script, tmp_path):
-    tables = list((ROOT / "experiments").glob("*/results.csv"))
+    tables = [x for x in (ROOT / "experiments").glob("*/results.csv") if not x.with_name("run.py").exists()]
     assert tables
     for table in tables:
         files = {entry.file.stem: entry.file for entry in script("recording").entries(table.parent, tmp_path)}

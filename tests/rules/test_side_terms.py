@@ -13,9 +13,10 @@ from test_rules import evidence
 from purejaxgdpo import envs
 from purejaxgdpo.algorithms import gdpo
 from purejaxgdpo.core import devices, networks, rewards
+from purejaxgdpo.core.budget import Clock
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.envs import Box, Discrete, task_terms
-from purejaxgdpo.rules import endings, falls, gradients, noise
+from purejaxgdpo.rules import endings, falls, gradients, head_start, noise
 
 
 @pytest.mark.parametrize("space", [Box(-1, 1, (2,)), Discrete(3)])
@@ -60,10 +61,10 @@ def test_the_gram_matrix_is_debiased_follows_the_scale_and_forgets_a_silent_grou
     np.testing.assert_allclose(np.diag(third), [6.25, 4])
 
 
-def auto_weights(priorities, gram, pull, height=1.0):
+def auto_weights(priorities, gram, pull, height=1.0, unsteady=0.0):
     """Over that of the first group, which is the task."""
     groups = rewards.partition("abcd", {}).with_task(np.arange(4) == 0)
-    fallen = falls.Falls(None, falls.start().ramp._replace(height=height))
+    fallen = falls.Falls(None, falls.start().ramp._replace(height=height), None, unsteady)
     seen, rule = evidence([1] * 4)._replace(groups=groups, gram=jnp.float32(gram), falls=fallen), gdpo.auto(pull)
     weights = np.array(rule.update(rule.init(4), jnp.float32(priorities), seen)[0])
     assert np.linalg.norm(weights) == pytest.approx(1, 1e-5)
@@ -94,6 +95,23 @@ def test_the_ramp_waits_rises_and_retreats_while_the_task_has_lost_its_gain():
     ramp = falls.start().ramp
     heights = [(ramp := falls.climb(ramp, jnp.float32(x), jnp.float32(i / 10))).height for i, x in enumerate(worths)]
     np.testing.assert_allclose(heights, [0, 0, 0.2, 0.4, 0.6, 0.4, 0.2, 0, 0], atol=1e-6)
+
+
+def test_the_side_terms_and_the_noise_wait_for_a_robot_that_falls_but_not_for_ever():
+    cases = [(1, 0), (0.65, 0.3), (0.3, 0.1), (1, 0.5), (1, 0.7)]  # Shares of falls and of the run.
+    np.testing.assert_allclose([falls.unsteadiness(*jnp.float32(x)) for x in cases], [1, 0.5, 0, 0.5, 0], atol=1e-6)
+    weights = [auto_weights([1, 1, 0, 0], np.eye(4), 2.0, 0, unsteady)[1] for unsteady in (1, 0.5)]
+    np.testing.assert_allclose(weights, [0, 0.165], rtol=1e-5)
+    ramp = falls.start().ramp._replace(progress=jnp.float32(0.2))
+    assert falls.climb(ramp, jnp.float32(1), jnp.float32(0.3), pace=0.25).height == pytest.approx(0.05)
+
+
+def test_a_new_critics_head_start_by_hand():
+    def share(mark, update, updates):
+        return head_start.actor_share({head_start.KEY: mark}, Clock(None, jnp.float32(update / updates), 1 / updates))
+
+    assert [share(1, update, 1000) for update in (0, 32, 48, 64)] == pytest.approx([0, 0, 0.5, 1], abs=1e-5)
+    assert (share(1, 15, 50), share(0, 0, 50)) == pytest.approx((0.5, 1))
 
 
 @pytest.mark.parametrize(("reward", "never_falling", "falling"), [(1.0, 10, 5), (-1.0, -10, -15)])

@@ -77,7 +77,7 @@ def judge(recorded: Sequence[np.ndarray], symmetry: Symmetry, labels: Sequence[s
     order = np.flatnonzero(wrong)
     if not wrong.any():
         agreement = np.where(
-            evidence.sum(axis=1) > 4 * STRONG**2, agreed.sum(axis=1) / (evidence.sum(axis=1) + 1e-9), 1
+            evidence.sum(axis=1) > 2 * STRONG**2, agreed.sum(axis=1) / (evidence.sum(axis=1) + 1e-9), 1
         )
         order = np.argsort(agreement, kind="stable")[: np.sum(agreement < LEAST_AGREEMENT)]
         remedy = "doesn't move as its mirror image does, so its twin or its sign is wrong"

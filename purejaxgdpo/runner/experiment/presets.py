@@ -67,7 +67,7 @@ def _is_for(entry: Mapping[str, Any], env: str) -> bool:
 
 def follows_its_model(env: str) -> bool:
     """Whether an environment has no preset of its own, and takes `envs.robot_settings` if it is a robot."""
-    return ":" in env or (env.startswith("playground/") and not any(_is_for(x, env) for x in _entries("preset")))
+    return ":" in env or fnmatch.fnmatchcase(env, "playground/*Joystick*")
 
 
 def size_here(algorithm: str | None, env: str, chosen: Mapping[str, Any], robot: Mapping[str, Any] = {}) -> Size:
