@@ -210,9 +210,8 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     step = partial(optimizers.step, (actor_loss,), (config, env), rate, config.max_grad_norm)
     learner, passes = ((state.actor,), (state.opt_state,)), (config.epochs, config.minibatches)
     ((actor,), (opt_state,)), losses = minibatches.train(step, learner, samples, shuffle_key, *passes)
-    seen = moments.observe(
-        state.observation_stats, steps.observation, steps.valid, env.policy_mirror
-    )  # Last: ρ began at 1.
+    # Last, so that every ρ began at 1.
+    seen = moments.observe(state.observation_stats, steps.observation, steps.valid, env.policy_mirror)
 
     tied = jnp.ptp(advantages.reshape(-1, config.rollout_group_size), axis=1) == 0
     own = {"advantage_abs": moments.mean(jnp.abs(advantages), steps.valid[0]), "tied_groups": devices.mean(tied.mean())}

@@ -198,9 +198,8 @@ def learn(
     learner, passes = ((state.actor, state.critic), state.opt_states), (config.epochs, config.minibatches)
     ((actor, critic), opt_states), losses = minibatches.train(step, learner, samples, key, *passes, clock.warming_up)
     factor = optimizers.next_factor(state.rate_factor, losses["kl"], config.kl_target, clock.warming_up | (share < 1))
-    seen = moments.observe(
-        state.observation_stats, steps.observation, steps.valid, env.policy_mirror
-    )  # Last: ρ began at 1.
+    # Last, so that every ρ began at 1.
+    seen = moments.observe(state.observation_stats, steps.observation, steps.valid, env.policy_mirror)
     state = state._replace(actor=actor, critic=critic, opt_states=opt_states, rate_factor=factor)
     return state._replace(observation_stats=seen), losses | {"learning_rate": rate}
 

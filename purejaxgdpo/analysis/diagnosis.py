@@ -187,7 +187,7 @@ def _non_finite(method: Method) -> Iterator[Finding]:
     if evaluated.any():
         shares.append(f"{evaluated.sum():.0f} of {invalid.to_numpy().sum():.0f} evaluated episodes")
     if len(broken):
-        shares.append(f"{100 * counts['invalid_steps'].sum() / counts.to_numpy().sum():.2g}% of those in training")
+        shares.append(f"{100 * counts['invalid_steps'].sum() / counts.to_numpy().sum():.3g}% of those in training")
     if shares:
         count = len({*broken.get_level_values("run"), *evaluated.index[evaluated > 0]})
         yield Finding(

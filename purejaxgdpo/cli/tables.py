@@ -1,5 +1,6 @@
 """The tables of final results that the commands print."""
 
+import shutil
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from purejaxgdpo.runner.storage.folder import bounds_text, gaps_text
 
 Result = Mapping[str, Any]  # A run's entry in summary.json.
-_MOST_ROWS, _MOST_POINTS, _WIDTH = 32, 16, 120
+_MOST_ROWS, _MOST_POINTS = 32, 16
 
 
 def results(runs: Sequence[Result], units: Mapping[str, str]) -> str:
@@ -25,27 +26,44 @@ def results(runs: Sequence[Result], units: Mapping[str, str]) -> str:
     leads_with_task = any(run["task"]["return"] != run["return"] for run in runs)
 
     def per_episode(run: Result) -> list[tuple[str, Any]]:
-        ends = [("length", run["episode_length"]), ("falls or goals", run["fall_rate"])]
+        ends = _ends(run, runs)
         terms = [*_task_first(run, run["rewards"])]
         if not leads_with_task:
             return [("return", run["return"]), *terms, *ends]
         own = len(run["task"]["terms"])
         return [("task", run["task"]["return"]), *terms[:own], *ends, *terms[own:], ("native return", run["return"])]
 
+    def metrics(run: Result) -> list[tuple[str, Any]]:
+        return _with_units(run["metrics"], units)
+
     def per_step(run: Result) -> list[tuple[str, Any]]:
-        metrics = run["metrics"].items()
-        labelled = [(f"{name} ({units[name]})" if name in units else name, x) for name, x in metrics]
-        return [*labelled, *_task_first(run, run["rewards_per_step"])]
+        return _task_first(run, run["rewards_per_step"])
 
     tables = [_table(rows, per_episode, [_notes(members) for members in rows.values()])]
-    if any(map(per_step, runs)):
-        tables += ["Per step:", _table(rows, per_step, [""] * len(rows))]
+    if means := [_table(rows, kind, [""] * len(rows)) for kind in (metrics, per_step) if any(map(kind, runs))]:
+        tables += ["Per step:", *means]
     if events := list(dict.fromkeys(name for run in runs for name in run["events"])):
         sums = _table(rows, lambda run: [(x, run["metrics_per_episode"].get(x)) for x in events], [""] * len(rows))
         tables += ["Per episode, for metrics that are 0 at most steps:", sums]
     if any(run["targets"] for run in runs):
         tables += ["Limits:", _limits(rows)]
     return "\n".join(tables)
+
+
+def _ends(run: Result, among: Sequence[Result]) -> list[tuple[str, Any]]:
+    """How the episodes ended, in the ways that any of the table's runs did. Older results don't tell goals apart."""
+    length, ended = ("length", run["episode_length"]), run["fall_rate"]
+    sound = [x for x in among if x["fall_rate"] is not None]
+    if any(x.get("goal_rate") is None for x in sound):
+        return [length, ("falls or goals", ended)]
+    has_goals = any(x["goal_rate"] for x in sound)
+    has_falls = any(round(x["fall_rate"] - x["goal_rate"], 6) for x in sound) or not has_goals
+    falls = None if ended is None else round(ended - run["goal_rate"], 6)
+    return [length, *[("goals", run.get("goal_rate"))] * has_goals, *[("falls", falls)] * has_falls]
+
+
+def _with_units(metrics: Mapping[str, Any], units: Mapping[str, str]) -> list[tuple[str, Any]]:
+    return [(f"{name} ({units[name]})" if name in units else name, x) for name, x in metrics.items()]
 
 
 def _task_first(run: Result, by_term: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -95,9 +113,7 @@ def answer(picked: Result, units: Mapping[str, str]) -> str:
 
 def _points(points: Sequence[Result], units: Mapping[str, str]) -> str:
     def figures(point: Result) -> list[tuple[str, Any]]:
-        metrics = [(f"{name} ({units[name]})" if name in units else name, x) for name, x in point["metrics"].items()]
-        ends = [("length", point["episode_length"]), ("falls or goals", point["fall_rate"])]
-        return [*point["rewards"].items(), *metrics, *ends]
+        return [*point["rewards"].items(), *_with_units(point["metrics"], units), *_ends(point, points)]
 
     rows: dict[str, list[Result]] = {
         " ".join(f"{name}={share:g}" for name, share in x["preference"].items() if share): [{**x, "status": "finished"}]
@@ -140,7 +156,7 @@ def _table(
 
     lines = [[*cells(members), note] for members, note in zip(rows.values(), notes, strict=True)]
     frame = DataFrame(lines, list(rows), [*(name for name, _ in columns), ""])
-    text = frame.iloc[:, : len(columns) + any(notes)].to_string(line_width=_WIDTH)
+    text = frame.iloc[:, : len(columns) + any(notes)].to_string(line_width=shutil.get_terminal_size((120, 24)).columns)
     return "\n".join(line.rstrip(" \\") for line in text.splitlines())
 
 

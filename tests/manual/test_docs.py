@@ -163,11 +163,11 @@ def test_terms_metrics_and_options_are_those_of_the_environment(parse):
         plan.make(wanted)
 
 
-# The Python examples. test_workflow.py runs that of workflow.md.
+# The Python examples.
 
 
 def test_every_python_example_has_a_test():
-    tested = {"python", "your-environment", "forking", "fronts", "networks", "papers", "workflow"}
+    tested = {"python", "your-environment", "forking", "fronts", "networks", "papers"}
     assert {page.stem for page in WRITTEN if blocks(page, "python")} == tested
 
 

@@ -159,6 +159,5 @@ def fetch(tree: Any) -> Any:
     """Whole arrays in host memory, on every process."""
     if jax.process_count() > 1:
         return multihost_utils.process_allgather(tree, tiled=True)
-    return jax.tree.map(
-        np.array, jax.device_get(tree)
-    )  # Copied, since a view would keep its buffer from being donated.
+    # Copied, since a view would keep its buffer from being donated.
+    return jax.tree.map(np.array, jax.device_get(tree))
