@@ -80,7 +80,7 @@ def make_actor(config: Config, env: Env) -> Any:
 
 
 def make_critic(config: Config, env: Env) -> Any:
-    return networks.Critic(1, config.hidden_sizes, config.activation, networks.stem(env))
+    return networks.Critic(1, config.hidden_sizes, config.activation, networks.stem(env, trail=1))
 
 
 def init(config: Config, env: Env, key: Array) -> State:

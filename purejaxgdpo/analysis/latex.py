@@ -7,7 +7,7 @@ import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
 _CHARACTERS = 62  # What fits the 345 pt of an article's line, with digits 5 pt wide and some to spare.
-_MOST_COLUMNS, _MOST_LINES, _LONGEST_WORD = 4, 40, 9
+_MOST_COLUMNS, _MOST_LINES = 4, 40
 
 
 def tables(text: pd.DataFrame, keys: int) -> str:
@@ -32,11 +32,15 @@ def _width(cell: str) -> float:
     return sum(2 if x in "MW@%" else 1.6 if x.isupper() or x in "mw=+<>#&" or not x.isascii() else 1 for x in cell)
 
 
+def _room(share: float) -> float:
+    return share * _CHARACTERS - 3
+
+
 def _pages(rows: Sequence[list[str]], shares: Sequence[float] | None) -> list[list[list[str]]]:
     pages: list[list[list[str]]] = [[]]
     lines = 0
     for row in rows:
-        wrapped = (1 + int(_width(x) / (share * _CHARACTERS - 3)) for x, share in zip(row, shares or (), strict=False))
+        wrapped = (1 + int(_width(x) / _room(share)) for x, share in zip(row, shares or (), strict=False))
         if (lines := lines + (height := max(wrapped, default=1))) > _MOST_LINES:
             pages, lines = [*pages, []], height
         pages[-1].append(row)
@@ -45,17 +49,16 @@ def _pages(rows: Sequence[list[str]], shares: Sequence[float] | None) -> list[li
 
 def _tabular(header: Sequence[str], rows: Sequence[Sequence[str]], shares: Sequence[float] | None) -> str:
     def line(row: Sequence[str]) -> str:
+        if shares:
+            wrapped = (r"\raggedright " + _breakable(x, _room(share)) for x, share in zip(row, shares, strict=True))
+            return " & ".join(wrapped) + r" \tabularnewline"
         # The braces keep a first [ or * from being read as an argument of the line break before it.
-        texts = (
-            r"\raggedright " + _breakable(x) if shares else "{}" * x.startswith(("[", "*")) + _text(x) for x in row
-        )
-        return " & ".join(texts) + (r" \tabularnewline" if shares else r" \\")
+        return " & ".join("{}" * x.startswith(("[", "*")) + _text(x) for x in row) + r" \\"
 
-    columns = [rf"p{{\dimexpr{share - 0.001:.3f}\linewidth-2\tabcolsep}}" for share in shares or ()] or "l" * len(
-        header
-    )
-    start = rf"\noindent\begin{{tabular}}{{{''.join(columns)}}}"
-    body = [start, r"\toprule", line(header), r"\midrule", *map(line, rows), r"\bottomrule", r"\end{tabular}"]
+    sized = (rf"p{{\dimexpr{share - 0.001:.3f}\linewidth-2\tabcolsep}}" for share in shares or ())
+    columns = "".join(sized) or "l" * len(header)
+    start = rf"\noindent\begin{{tabular}}{{{columns}}}"
+    body = [start, r"\toprule", line(header), r"\midrule", *map(line, rows), r"\bottomrule", r"\end{tabular}%"]
     return "\n".join(body) + "\n"
 
 
@@ -64,14 +67,13 @@ def _text(cell: str) -> str:
     return re.sub(r"(?<![^\s\[}])-(?=\d)", "$-$", escaped.replace("|", r"\textbar{}").replace("--", "-{}-"))
 
 
-def _breakable(cell: str) -> str:
-    """A long name may break after a sign, and where it has none, anywhere."""
+def _breakable(cell: str, room: float) -> str:
+    """A word that is wider than the `room` may break after a sign, and where that is not enough, anywhere."""
 
-    def word(text: str) -> str:
-        is_number = re.fullmatch(r"[-\d.,e+\[\]]+", text)
-        pieces = (
-            [text] if is_number else re.findall(rf"[^_/.=,-]{{0,{_LONGEST_WORD}}}[_/.=,-]|.{{1,{_LONGEST_WORD}}}", text)
-        )
-        return r"\allowbreak{}".join(map(_text, pieces if len(text) > _LONGEST_WORD + 3 else [text]))
+    def pieces(word: str) -> list[str]:
+        if _width(word) <= room or re.fullmatch(r"[-\d.,e+\[\]]+", word):
+            return [word]
+        parts = re.findall(r"[^_/.=,-]*[_/.=,-]|[^_/.=,-]+", word)
+        return [piece for part in parts for piece in ([part] if _width(part) <= room else part)]
 
-    return " ".join(map(word, cell.split()))
+    return " ".join(r"\allowbreak{}".join(map(_text, pieces(word))) for word in cell.split())

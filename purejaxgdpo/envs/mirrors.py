@@ -1,8 +1,7 @@
 """An environment's left-right mirror: from how it is declared to the `Symmetry` of its flat observation and action."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,11 @@ from purejaxgdpo.core.networks.mirrors import Mirror, Symmetry
 from purejaxgdpo.core.spaces import Box, Space
 from purejaxgdpo.envs import observations
 from purejaxgdpo.envs.observations import Slot
-from purejaxgdpo.envs.probe import mirror_check
+from purejaxgdpo.envs.probe import mirror_check, sides
 from purejaxgdpo.envs.protocol import Env, run_with
 from purejaxgdpo.envs.sim2real.conditions import Conditioned
 from purejaxgdpo.envs.sim2real.randomization import unwrapped
 from purejaxgdpo.envs.wrappers import innermost, layers
-
-_SIDES = {"left": "right", "Left": "Right", "LEFT": "RIGHT", "l": "r", "L": "R"}
-_SIDES |= {right: left for left, right in _SIDES.items()}
-_SIDE_WORD = re.compile(r"(?<![A-Za-z])(left|right|LEFT|RIGHT)(?![a-z])|(Left|Right)(?![a-z])")
-_SHORT_WORD = re.compile(r"(?<![A-Za-z])[A-Za-z]{1,2}(?![A-Za-z])")  # Such as FL, or the l of l_foot.
 
 
 def declaration(env: Env) -> Mapping[str, Any] | None:
@@ -110,19 +104,11 @@ def _of_names(declared: Sequence[str], what: str) -> tuple[list[int], list[int]]
         raise InputError(f"The mirror of the {what} has the name {max(names, key=names.count)!r} twice.")
     twins = []
     for name in names:
-        found = [other for other in _other_sides(name) if other in places]
-        if len(found) > 1 or (not found and _SIDE_WORD.search(name)):
+        found = [other for other in sides.others(name) if other in places]
+        if len(found) > 1 or (not found and sides.WORD.search(name)):
             raise InputError(f"In the mirror of the {what}, {name!r} needs one twin, and has {found or 'none'}.")
         twins.append(places[found[0] if found else name])
     return twins, [-1 if name.strip().startswith(("-", "−")) else 1 for name in declared]
-
-
-def _other_sides(name: str) -> Iterator[str]:
-    if _SIDE_WORD.search(name):
-        yield _SIDE_WORD.sub(lambda word: _SIDES[word[0]], name)
-        return
-    letters = (at for word in _SHORT_WORD.finditer(name) for at in range(*word.span()) if name[at] in _SIDES)
-    yield from (name[:at] + _SIDES[name[at]] + name[at + 1 :] for at in letters)
 
 
 def _label(declared: Any, entry: int) -> str:

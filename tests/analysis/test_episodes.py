@@ -20,7 +20,8 @@ from brax.io import mjcf
 
 XML = '''<mujoco><option timestep="0.002" gravity="0 0 0"/><worldbody>
 <geom name="floor" type="plane" size="1 1 .1"/>
-<body name="hip" pos="0 0 .3"><joint name="yaw" axis="0 0 1" damping="1"/><geom size=".05" contype="0" conaffinity="0"/>
+<body name="hip" pos="0 0 .3"><joint name="yaw" axis="0 0 1" damping="1" armature=".01"/>
+<geom size=".05" contype="0" conaffinity="0"/>
 <body name="shin" pos="0 0 -.25"><joint name="&lt;b>lift" type="slide" axis="0 0 1" damping="4" armature=".01"/>
 <geom name="toe" size=".05" mass=".02"/></body></body></worldbody>
 <actuator><motor joint="yaw" gear="0.5" ctrlrange="-1 1"/>

@@ -100,6 +100,22 @@ def test_the_simulator_names_the_wrong_entry_and_bears_a_slightly_lopsided_robot
             judge(recorded, declaring(action=action))
 
 
+class Tilted(Boat):
+    """Its first sensor also feels the sideways speed, as one does that sits off the middle."""
+
+    def _observe(self, state):
+        return super()._observe(state.at[0].add(0.8 * state[1]))
+
+
+def test_a_sensor_off_the_middle_gets_a_notice_but_forgotten_twins_are_refused():
+    recorded = mirror_check.record(Tilted())
+    with pytest.warns(UserWarning, match="entry 0 .'forward'. is only partly symmetric"):
+        judge(recorded, Boat())
+    unpaired = {"state": ["forward", "-sideways", "-goal", "one_motor", "other_motor", "height"]}
+    with pytest.raises(InputError, match=r"(one|other)_motor.*its twin or its sign is wrong"):
+        judge(mirror_check.record(Boat()), declaring(observation=unpaired))
+
+
 def test_training_refuses_a_wrong_mirror_before_it_writes(tmp_path):
     result = cli("train", "ppo", "--env", BOAT, "--env-options", "wrong=goal", "--out", tmp_path / "run")
     assert result.code == 2 and "entry 2 ('goal') has the wrong sign" in result.err and not (tmp_path / "run").exists()
@@ -187,6 +203,7 @@ def test_a_fork_that_loses_the_symmetry_is_told(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*velocity/z.*only partly symmetric")  # Go1's IMU is 7 cm off its middle.
 @pytest.mark.parametrize(
     ("name", "joint", "command"),
     [

@@ -44,15 +44,22 @@ class Stem(NamedTuple):
 NO_STEM = Stem()
 
 
-def stem(env: Any, encoder: Encoder = "none", memory: Recurrence = "none", memory_size: int = 0, lead: int = 0) -> Stem:
-    """`lead` features stand before the observation."""
+def stem(
+    env: Any,
+    encoder: Encoder = "none",
+    memory: Recurrence = "none",
+    memory_size: int = 0,
+    lead: int = 0,
+    trail: int = 0,
+) -> Stem:
+    """`lead` features stand before the observation, and `trail` features after it."""
     images = tuple(x._replace(start=x.start + lead) for x in env.observation_images()) if encoder == "conv" else ()
     if encoder == "conv" and not images:
         raise InputError("encoder = 'conv' needs an observation with a picture in it: an array of 2 or 3 axes.")
     if images and env.policy_mirror:
         raise InputError("encoder = 'conv' can't be made symmetric. Set the environment's option mirror = false.")
     symmetry = env.policy_mirror and replace(
-        env.policy_mirror, observation=Mirror.identity(lead) + env.policy_mirror.observation
+        env.policy_mirror, observation=Mirror.identity(lead) + env.policy_mirror.observation + Mirror.identity(trail)
     )
     return Stem(images, memory_size if memory == "gru" else 0, symmetry)
 

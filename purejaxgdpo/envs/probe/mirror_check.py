@@ -4,6 +4,7 @@ If the mirror is right, two quantities move together just as their mirror images
 trunk as the right one's rolls it back. No robot is quite symmetric, so only what most evidence contradicts fails.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,14 +17,15 @@ from purejaxgdpo.core.networks.mirrors import Mirror, Symmetry
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs import task_terms
 from purejaxgdpo.envs.backends import kernel_use
+from purejaxgdpo.envs.probe import sides
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.rollout import stepping
 
 EPISODES, STEPS, BATCHES = 512, 24, 32  # The batches' spread tells what is only noise.
 SURE = 6.0  # Standard errors.
 FAINT, STRONG = 0.05, 0.2  # Correlations. All strong ones count alike, so that a few can't outvote the rest.
-LEAST_AGREEMENT = 0.5
-_MOST_NAMED = 6
+LEAST_AGREEMENT, CLEAR = 0.5, 0.85  # Of 1. A sensor off the middle may reach −0.75, and a wrong sign about −1.
+_MOST_NAMED, _MOST_TERMS = 6, 3
 _TASK = "the task's reward"
 
 
@@ -33,8 +35,8 @@ def check(env: Env, symmetry: Symmetry, labels: Sequence[str | None]) -> None:
 
 
 def record(env: Env) -> tuple[np.ndarray, ...]:
-    """[T, N, ...]: observations, actions in the policy's units, the task's reward, and which steps count."""
-    space, weights = env.action_space, np.array([*env.reward_weights.values()]) * task_terms.mask(env)
+    """[T, N, ...]: observations, actions in the policy's units, the task's rewards, and which steps count."""
+    space, weights = env.action_space, _task_weights(env)
     draw = np.random.default_rng(0)
     shape = min(STEPS, max(2, stepping.step_limit(env))), EPISODES, space.size
     is_box = isinstance(space, Box)
@@ -59,35 +61,66 @@ def record(env: Env) -> tuple[np.ndarray, ...]:
     return before, actions, after, reward, valid & (np.cumsum(done, axis=0) == done)
 
 
+def _task_weights(env: Env) -> np.ndarray:
+    """[K, R]: the whole task, and a few of its terms alone, since one term's noise can hide another's command."""
+    whole = np.array([*env.reward_weights.values()]) * task_terms.mask(env)
+    is_own_image = [set(env.terms).isdisjoint(sides.others(term)) for term in env.terms]
+    alone = list(np.diag(whole)[(whole != 0) & is_own_image])
+    return np.transpose([whole, *alone[:_MOST_TERMS] * (len(alone) > 1)])
+
+
 def judge(recorded: Sequence[np.ndarray], symmetry: Symmetry, labels: Sequence[str | None]) -> None:
     before, actions, after, reward, valid = recorded
     mirror, labels = symmetry.observation + symmetry.action + Mirror.identity(1), [*labels, _TASK]
     known = np.array([label is not None for label in labels])
-    values = np.concatenate([before, actions, np.zeros_like(reward)[..., None]], axis=-1) * known
+    values = np.concatenate([before, actions, np.zeros_like(reward[..., :1])], axis=-1) * known
+    changes = np.concatenate([after - before, np.zeros_like(actions), np.ones_like(reward[..., :1])], axis=-1) * known
     # A command moves nothing, but it decides whether a change of speed pays.
-    gain = np.diff(reward, axis=0, prepend=reward[:1])[..., None]
-    changes = np.concatenate([after - before, np.zeros_like(actions), np.ones_like(gain)], axis=-1) * known
-    links = [_correlations(values, effects, valid, mirror) for effects in (changes, gain * changes)]
+    gains = np.diff(reward, axis=0, prepend=reward[:1])
+    factors = [1, *np.split(gains, gains.shape[-1], axis=-1)]
+    links = [_correlations(values, factor * changes, valid, mirror) for factor in factors]
     agreed = _between_entries(sum(found * image for found, image in links))
     evidence = _between_entries(sum(found**2 + image**2 for found, image in links) / 2)
 
-    wrong, remedy = _far_from_its_image(values[valid], mirror), "has other values than its mirror image"
-    if not wrong.any():
-        wrong, remedy = _against_the_majority(agreed), "has the wrong sign"
-    order = np.flatnonzero(wrong)
-    if not wrong.any():
-        agreement = np.where(
-            evidence.sum(axis=1) > 2 * STRONG**2, agreed.sum(axis=1) / (evidence.sum(axis=1) + 1e-9), 1
-        )
-        order = np.argsort(agreement, kind="stable")[: np.sum(agreement < LEAST_AGREEMENT)]
-        remedy = "doesn't move as its mirror image does, so its twin or its sign is wrong"
-    if len(order):
-        named = [str(labels[entry]) for entry in order]
-        more = f" The same goes for: {'; '.join(named[1:_MOST_NAMED])}{'...' * (len(named) > _MOST_NAMED)}."
-        raise InputError(
-            f"The declared mirror disagrees with the simulator: {named[0]} {remedy}.{more * (len(named) > 1)} "
-            "Mend it, or set mirror = false if the robot or its task is not symmetric."
-        )
+    def refuse(entries: np.ndarray, fault: str) -> None:
+        if len(entries):
+            raise InputError(
+                f"The declared mirror disagrees with the simulator: {_named(labels, entries, fault)} "
+                "Mend it, or set mirror = false if the robot or its task is not symmetric."
+            )
+
+    refuse(np.flatnonzero(_far_from_its_image(values[valid], mirror)), "has other values than its mirror image")
+    is_sensor = np.append(np.mean((after != before)[valid], axis=0) > 0.5, [False] * (actions.shape[-1] + 1))
+    against = _against_the_majority(agreed)
+    is_clear = agreed[:, ~against].sum(axis=1) < -CLEAR * evidence[:, ~against].sum(axis=1)
+    refuse(np.flatnonzero(against & (is_clear | ~is_sensor)), "has the wrong sign")
+
+    weight = evidence.sum(axis=1)
+    agreement = np.where(weight > 2 * STRONG**2, agreed.sum(axis=1) / (weight + 1e-9), 1)
+    doubtful = np.argsort(agreement, kind="stable")[: np.sum(agreement < LEAST_AGREEMENT)]
+    are_lone_sensors = all(entry == mirror.twins[entry] and is_sensor[entry] for entry in doubtful)
+    if not are_lone_sensors or _holds_twins(doubtful, links, mirror):
+        refuse(doubtful, "doesn't move as its mirror image does, so its twin or its sign is wrong")
+    if len(doubtful):
+        fault = "is only partly symmetric with either sign, as a sensor is that sits off the robot's middle"
+        warnings.warn(f"In the declared mirror, {_named(labels, doubtful, fault)}", stacklevel=2)
+
+
+def _named(labels: Sequence[str | None], entries: np.ndarray, fault: str) -> str:
+    first, *others = (str(labels[entry]) for entry in entries)
+    more = f" The same goes for: {'; '.join(others[: _MOST_NAMED - 1])}{'...' * (len(entries) > _MOST_NAMED)}."
+    return f"{first} {fault}.{more * bool(others)}"
+
+
+def _holds_twins(entries: np.ndarray, links: Sequence[tuple[Any, Any]], mirror: Mirror) -> bool:
+    """Whether one of these entries, which were declared to have no twin, moves as the mirror image of another."""
+    others = np.setdiff1d(np.arange(len(mirror.twins)), entries)
+
+    def profiles(side: int) -> np.ndarray:
+        rows = np.hstack([x[np.ix_(entries, others)] for link in links for x in (link[side], link[side].T)])
+        return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9)
+
+    return bool((np.abs(profiles(0) @ profiles(1).T) > CLEAR).any())
 
 
 def _standardized(x: np.ndarray, valid: np.ndarray, mirror: Mirror) -> np.ndarray:
