@@ -112,7 +112,7 @@ def test_a_sensor_off_the_middle_gets_a_notice_but_forgotten_twins_are_refused()
     with pytest.warns(UserWarning, match="entry 0 .'forward'. is only partly symmetric"):
         judge(recorded, Boat())
     unpaired = {"state": ["forward", "-sideways", "-goal", "one_motor", "other_motor", "height"]}
-    with pytest.raises(InputError, match=r"(one|other)_motor.*its twin or its sign is wrong"):
+    with pytest.raises(InputError, match=r"(one|other)_motor'. was given no twin"):
         judge(mirror_check.record(Boat()), declaring(observation=unpaired))
 
 

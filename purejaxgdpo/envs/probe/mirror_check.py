@@ -24,7 +24,8 @@ from purejaxgdpo.envs.rollout import stepping
 EPISODES, STEPS, BATCHES = 512, 24, 32  # The batches' spread tells what is only noise.
 SURE = 6.0  # Standard errors.
 FAINT, STRONG = 0.05, 0.2  # Correlations. All strong ones count alike, so that a few can't outvote the rest.
-LEAST_AGREEMENT, CLEAR = 0.5, 0.85  # Of 1. A sensor off the middle may reach −0.75, and a wrong sign about −1.
+LEAST_AGREEMENT, ALIKE = 0.5, 0.85  # Of 1.
+CONTRARY = 0.92  # A wrong sign agrees by about −1, and a sensor far off the robot's middle by up to −0.9.
 _MOST_NAMED, _MOST_TERMS = 6, 3
 _TASK = "the task's reward"
 
@@ -74,13 +75,13 @@ def judge(recorded: Sequence[np.ndarray], symmetry: Symmetry, labels: Sequence[s
     mirror, labels = symmetry.observation + symmetry.action + Mirror.identity(1), [*labels, _TASK]
     known = np.array([label is not None for label in labels])
     values = np.concatenate([before, actions, np.zeros_like(reward[..., :1])], axis=-1) * known
-    changes = np.concatenate([after - before, np.zeros_like(actions), np.ones_like(reward[..., :1])], axis=-1) * known
+    moved = _centred(after - before, valid)
+    changes = np.concatenate([moved, np.zeros_like(actions), np.ones_like(reward[..., :1])], axis=-1) * known
     # A command moves nothing, but it decides whether a change of speed pays.
     gains = np.diff(reward, axis=0, prepend=reward[:1])
     factors = [1, *np.split(gains, gains.shape[-1], axis=-1)]
-    links = [_correlations(values, factor * changes, valid, mirror) for factor in factors]
-    agreed = _between_entries(sum(found * image for found, image in links))
-    evidence = _between_entries(sum(found**2 + image**2 for found, image in links) / 2)
+    links = np.array([_correlations(values, factor * changes, valid, mirror) for factor in factors])
+    clipped = np.clip(links, -STRONG, STRONG)
 
     def refuse(entries: np.ndarray, fault: str) -> None:
         if len(entries):
@@ -90,19 +91,19 @@ def judge(recorded: Sequence[np.ndarray], symmetry: Symmetry, labels: Sequence[s
             )
 
     refuse(np.flatnonzero(_far_from_its_image(values[valid], mirror)), "has other values than its mirror image")
+    refuse(_forgotten_twins(clipped, mirror), "was given no twin, but moves as another entry's mirror image does")
     is_sensor = np.append(np.mean((after != before)[valid], axis=0) > 0.5, [False] * (actions.shape[-1] + 1))
-    against = _against_the_majority(agreed)
-    is_clear = agreed[:, ~against].sum(axis=1) < -CLEAR * evidence[:, ~against].sum(axis=1)
+    against = _against_the_majority(_agreement(clipped)[0])
+    (agreement, weight), (exact, _) = (_with_the_rest(x, against) for x in (clipped, links))
+    is_clear = exact < -CONTRARY
     refuse(np.flatnonzero(against & (is_clear | ~is_sensor)), "has the wrong sign")
 
-    weight = evidence.sum(axis=1)
-    agreement = np.where(weight > 2 * STRONG**2, agreed.sum(axis=1) / (weight + 1e-9), 1)
+    agreement = np.where(against | (weight > 2 * STRONG**2), agreement, 1)
     doubtful = np.argsort(agreement, kind="stable")[: np.sum(agreement < LEAST_AGREEMENT)]
-    are_lone_sensors = all(entry == mirror.twins[entry] and is_sensor[entry] for entry in doubtful)
-    if not are_lone_sensors or _holds_twins(doubtful, links, mirror):
+    if not all(entry == mirror.twins[entry] and is_sensor[entry] for entry in doubtful):
         refuse(doubtful, "doesn't move as its mirror image does, so its twin or its sign is wrong")
     if len(doubtful):
-        fault = "is only partly symmetric with either sign, as a sensor is that sits off the robot's middle"
+        fault = "is only partly symmetric. Check its sign, unless its sensor sits off the robot's middle"
         warnings.warn(f"In the declared mirror, {_named(labels, doubtful, fault)}", stacklevel=2)
 
 
@@ -112,22 +113,30 @@ def _named(labels: Sequence[str | None], entries: np.ndarray, fault: str) -> str
     return f"{first} {fault}.{more * bool(others)}"
 
 
-def _holds_twins(entries: np.ndarray, links: Sequence[tuple[Any, Any]], mirror: Mirror) -> bool:
-    """Whether one of these entries, which were declared to have no twin, moves as the mirror image of another."""
-    others = np.setdiff1d(np.arange(len(mirror.twins)), entries)
+def _forgotten_twins(links: np.ndarray, mirror: Mirror) -> np.ndarray:
+    """Entries that are declared to be their own images and are not, where two of them are each other's."""
+    everything = np.arange(len(mirror.twins))
+    agreement, weight = _with_the_rest(links, everything < 0)
+    is_suspect = (everything == mirror.twins) & (np.abs(agreement) < LEAST_AGREEMENT) & (weight > 2 * STRONG**2)
 
-    def profiles(side: int) -> np.ndarray:
-        rows = np.hstack([x[np.ix_(entries, others)] for link in links for x in (link[side], link[side].T)])
+    def profiles(side: np.ndarray) -> np.ndarray:
+        rows = np.hstack([x[np.ix_(is_suspect, ~is_suspect)] for x in (*side, *side.swapaxes(1, 2))])
         return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9)
 
-    return bool((np.abs(profiles(0) @ profiles(1).T) > CLEAR).any())
+    likeness = np.abs(profiles(links[:, 0]) @ profiles(links[:, 1]).T)
+    return everything[is_suspect][((likeness > ALIKE) & (np.diag(likeness) < LEAST_AGREEMENT)[:, None]).any(axis=1)]
+
+
+def _centred(x: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """At each step, which takes out clocks and the start's own side."""
+    weights = valid[..., None].astype(np.float32)
+    mean = np.sum(x * weights, axis=1, keepdims=True) / np.maximum(weights.sum(axis=1, keepdims=True), 1)
+    return ((x - mean) * weights).astype(np.float32)
 
 
 def _standardized(x: np.ndarray, valid: np.ndarray, mirror: Mirror) -> np.ndarray:
-    """Centred at each step, which takes out clocks and the start's own side, and scaled as its twin is."""
-    weights = valid[..., None].astype(np.float32)
-    mean = np.sum(x * weights, axis=1, keepdims=True) / np.maximum(weights.sum(axis=1, keepdims=True), 1)
-    centred = ((x - mean) * weights).astype(np.float32)
+    """Centred, and scaled as its twin is."""
+    weights, centred = valid[..., None].astype(np.float32), _centred(x, valid)
     variance, size = (np.mean(np.square(y * weights), axis=(0, 1), dtype=float) for y in (centred, x))
     spread = np.sqrt((variance + variance[list(mirror.twins)]) / 2)
     return np.clip(centred / np.where(variance > 1e-10 * size, spread, np.inf), -5, 5).astype(np.float32)
@@ -140,12 +149,23 @@ def _correlations(causes: np.ndarray, effects: np.ndarray, valid: np.ndarray, mi
     found, error = batches.mean(axis=0), batches.std(axis=0, ddof=1) / np.sqrt(BATCHES)
     twins, signs = np.ix_(mirror.twins, mirror.twins), np.outer(mirror.signs, mirror.signs)
     is_real = np.abs(found) > np.maximum(FAINT, SURE * np.maximum(error, error[twins]))
-    clipped = np.clip(found, -STRONG, STRONG) * (is_real | is_real[twins])
-    return clipped, signs * clipped[twins]
+    real = found * (is_real | is_real[twins])
+    return real, signs * real[twins]
 
 
-def _between_entries(cells: Any) -> np.ndarray:
-    return (cells + cells.T) * (1 - np.eye(len(cells)))
+def _agreement(links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each two entries, how far their links agree with the images of these, and the most that they could."""
+    found, image = links.swapaxes(0, 1)
+    agreed, most = (
+        (x + x.T) * (1 - np.eye(len(x))) for x in ((found * image).sum(0), (found**2 + image**2).sum(0) / 2)
+    )
+    return agreed, most
+
+
+def _with_the_rest(links: np.ndarray, left_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's agreement with the others, from −1 to 1, and the weight of its evidence."""
+    agreed, most = (x[:, ~left_out].sum(axis=1) for x in _agreement(links))
+    return agreed / (most + 1e-9), most
 
 
 def _far_from_its_image(rows: np.ndarray, mirror: Mirror) -> np.ndarray:
