@@ -1,6 +1,6 @@
 """A Go1 that can't sense its own velocity: taught by one that sees everything, and trained directly for as long.
 
-Each stage needs the folder of the one before, so this is a script. Give it the seeds to run, by default 0 and 1.
+Each stage needs the folder of the one before, so this is a script. Give it the seeds to run, by default 0.
 """
 
 import subprocess
@@ -31,7 +31,7 @@ def train(stage: str, seed: int, algorithm: str, *words: object) -> dict:
     return summary
 
 
-for seed in map(int, sys.argv[1:] or (0, 1)):
+for seed in map(int, sys.argv[1:] or [0]):
     teacher = train("teacher", seed, "gdpo", "--env-options", "critic_only=none")
     student = train("history", seed, "distill", "--teacher", RUNS / f"teacher-{seed}", *WITH_HISTORY)
     train("gru", seed, "distill", "--teacher", RUNS / f"teacher-{seed}", *BLIND, "--memory", "gru")
