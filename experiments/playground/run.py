@@ -26,7 +26,9 @@ TABLE, ENVS, STEPS = HERE / "tasks.csv", 64, 8
 
 
 def seconds(work: Callable[[], Any]) -> float:
-    return float(np.median(timeit.repeat(lambda: jax.block_until_ready(work()), number=1, repeat=3)))
+    timer = timeit.Timer(lambda: jax.block_until_ready(work()))
+    calls, _ = timer.autorange()
+    return float(np.median(timer.repeat(3, calls))) / calls
 
 
 def row(env: envs.Env) -> dict[str, Any]:

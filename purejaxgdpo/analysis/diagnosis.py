@@ -76,18 +76,19 @@ def _climbing(run: pd.DataFrame, method: Method) -> Hits:
 
 def _traded(run: pd.DataFrame, method: Method) -> Hits:
     """Only in a reward as written. A side term is meant to give way to the task."""
-    returns = run.reindex(columns=method.returns).dropna()
+    returns = run.reindex(columns=[*method.returns, "episode_length"]).dropna()
     if (stretch := len(returns) // 10) == 0 or method.side_terms:
         return
     returns["return"] = method.task_curve(returns)
     returns = returns.iloc[stretch:]  # The first episodes to end are the shortest, and so no fair baseline.
-    change = returns.tail(stretch).mean() - returns.head(stretch).mean()
+    first, last = returns.head(stretch).mean(), returns.tail(stretch).mean()
+    gain, growth = last["return"] - first["return"], max(1.0, last["episode_length"] / first["episode_length"])
     for term in method.objectives:
         curve, weight = returns[f"rewards/{term}"], method.weights[term]
-        fall = -change[f"rewards/{term}"]
-        gained = change["return"] > 0.2 * abs(returns["return"].head(stretch).mean())
-        if gained and weight * fall > 0.25 * change["return"] and fall > 0.25 * abs(curve.head(stretch).mean()):
-            yield f"term {term}", (curve < curve.head(stretch).mean() - fall / 2).idxmax()
+        before = min(first[curve.name], growth * first[curve.name])  # A cost that only lasts longer is no worse.
+        fall = before - last[curve.name]
+        if gain > 0.2 * abs(first["return"]) and weight * fall > 0.25 * gain and fall > 0.25 * abs(before):
+            yield f"term {term}", (curve < before - fall / 2).idxmax()
 
 
 def _collapsed(run: pd.DataFrame, method: Method) -> Hits:

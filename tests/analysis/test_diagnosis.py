@@ -1,5 +1,6 @@
 """Each rule fires on a real run that has its fault. test_learning.py checks that none fires on the presets."""
 
+import pandas as pd
 import pytest
 from helpers import PROBES, cli, summary, sweep
 
@@ -38,6 +39,14 @@ def test_an_unheard_group_a_wild_one_and_a_traded_term(tmp_path):
     assert not any(where.endswith("gain") for where, _ in symptoms(folder))
     assert "group traded, from step " in result.out and "Remedy: raise its weight" in result.out
     assert cli("report", folder).code == 0 and "it swings wildly" in (folder / "report.html").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_a_cost_that_only_lasts_longer_is_not_traded_away(tmp_path):
+    flags = "--total-steps 51200 --num-envs 32 --rollout-steps 16 --learning-rate 1e-4 --env-options alive=2"
+    assert cli("train", "ppo", "--env", f"{PROBES}:Ledge", *flags.split(), "--out", tmp_path).code == 0
+    effort = pd.read_csv(tmp_path / "metrics.csv")["rewards/effort"]
+    assert effort[-10:].mean() < 1.25 * effort[10:20].mean() < 0 and not symptoms(tmp_path)
 
 
 @pytest.fixture(scope="module")
