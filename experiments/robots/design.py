@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-ROBOTS = {"humanoid": ("BerkeleyHumanoidJoystickFlatTerrain", 10_000_000), "arm": ("PandaPickCube", 20_000_000)}
+ROBOTS = {"humanoid": ("BerkeleyHumanoidJoystickFlatTerrain", 10_000_000), "arm": ("PandaPickCube", 15_000_000)}
 
 
 def experiments() -> Iterator[tuple[str, dict[str, Any]]]:

@@ -105,6 +105,7 @@ def test_a_preset_is_playgrounds_own_unless_its_batch_outgrows_the_run(tmp_path)
     assert (ours.total_steps, ours.num_envs, ours.gamma) == (theirs.num_timesteps, theirs.num_envs, theirs.discounting)
     on_cpu = presets.preset("gdpo-front", "playground/PendulumSwingup")
     assert (on_cpu["num_envs"], on_cpu["total_steps"], on_cpu["gamma"]) == (1024, 20_000_000, theirs.discounting)
+    assert on_cpu["anneal_learning_rate"] and not ours.anneal_learning_rate
     short = planned(tmp_path, total_steps=8192)
     assert (short.num_envs, short.gamma) == (128, theirs.discounting)
     assert all("total_steps" in presets.preset("gdpo", f"playground/{name}") for name in registry.ALL_ENVS)

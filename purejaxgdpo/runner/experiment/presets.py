@@ -144,6 +144,7 @@ def _of_playground(task: str, chosen: Mapping[str, Any], size: Size) -> dict[str
         settings["rollout_steps"] *= theirs["batch_size"] * theirs["num_minibatches"] // theirs["num_envs"]
     else:
         settings |= {name: min(settings[name], most) for name, most in _MOST_ON_A_CPU.items()}
+        settings["anneal_learning_rate"] = True  # At the full rate, so small a batch never lets the policy settle.
         wide = [x for x in ("hidden_sizes", "critic_sizes") if max(settings.get(x, [0])) > max(_WIDEST_ON_A_CPU)]
         settings |= dict.fromkeys(wide, _WIDEST_ON_A_CPU)
     if "hidden_sizes" in chosen:  # Whoever shrinks the networks means both.
