@@ -71,6 +71,7 @@ def test_the_first_run_reaches_the_goal_and_then_slows_down(tmp_path, monkeypatc
     assert sum(line.startswith("seed 0") for line in printed) == 3 and max(map(len, printed)) <= 100
     assert printed[0].split()[4:7] == ["length", "goals", "energy"]
     assert min(run["rewards"]["completion"] for run in free + limited) > 9
+    assert not any(run["events"] for run in free)  # At full speed, `action_rate` is 0 on most steps.
     speeds = sorted(run["metrics"]["speed"] for run in limited)  # In so short a run, one seed may end just outside.
     assert speeds[-2] <= 0.6 and speeds[-1] < 0.63 and min(run["metrics"]["speed"] for run in free) > 0.9
     assert {"curves.png", "weights.png", "report.html"} <= {path.name for path in tmp_path.glob("runs/point/*")}

@@ -55,6 +55,10 @@ def result(run: Run, update: int, diverged_at: int, evaluation: Mapping[str, flo
     def figure(name: str) -> float | None:
         return None if diverged or math.isnan(evaluation[name]) else evaluation[name]
 
+    def is_event(name: str) -> bool:
+        is_rate = "/" in run.env.metric_units.get(name, "")  # Its sum over the steps means nothing.
+        return 0 < evaluation[f"not_zero/metrics/{name}"] <= 0.5 and not is_rate
+
     return {
         **run.identity(),
         "status": "diverged" if diverged else "finished" if finished else "unfinished",
@@ -65,7 +69,7 @@ def result(run: Run, update: int, diverged_at: int, evaluation: Mapping[str, flo
         "rewards_per_step": {term: figure(f"per_step/{term}") for term in run.env.terms},
         "metrics": {name: figure(f"metrics/{name}") for name in run.env.metric_names},
         "metrics_per_episode": {name: figure(f"per_episode/metrics/{name}") for name in run.env.metric_names},
-        "events": [name for name in run.env.metric_names if 0 < evaluation[f"not_zero/metrics/{name}"] <= 0.5],
+        "events": [name for name in run.env.metric_names if is_event(name)],
         "targets": limits.verdicts(run.limits, {name: figure(name) for name in evaluation}),
         "episode_length": figure("episode_length"),
         "fall_rate": figure("fall_rate"),
