@@ -88,6 +88,7 @@ def test_distill_needs_a_teacher(tmp_path):
         train(distill, Boat(), teacher="runs/a")
 
 
+@pytest.mark.slow
 def test_a_students_folder_stands_alone_and_works_with_every_tool(finished, tmp_path):
     teacher = shutil.copytree(finished, tmp_path / "teacher")
     content = 'algorithm = "distill"\nenv = "task/point-robot"\nteacher = "teacher"\nfrom_run = 1\neval_episodes = 2\n'

@@ -144,7 +144,7 @@ def test_the_actor_never_sees_the_privileged_observation():
 
 
 @each(ALL)
-@pytest.mark.parametrize("name", ["task/verifier", "task/point-robot"], ids=["discrete", "continuous"])
+@pytest.mark.parametrize("name", [pytest.param("task/verifier", marks=pytest.mark.slow), "task/point-robot"])
 def test_training_lowers_for_cuda_and_tpu_with_no_callback_and_no_float64(algorithm, name):
     env = envs.make(name, max_steps=8)
     run = jax.jit(jax.vmap(algorithm.make_train(algorithm.Config(**small(algorithm)), env)))

@@ -57,7 +57,7 @@ def test_a_report_that_fails_changes_nothing_and_names_the_cause(finished, tmp_p
     assert visible(tmp_path) == before and not list(tmp_path.glob(".draft*"))
 
 
-@pytest.mark.parametrize("step", ["write_json", "replacing"])
+@pytest.mark.parametrize("step", ["write_json", pytest.param("replacing", marks=pytest.mark.slow)])
 def test_an_extension_survives_a_kill_and_a_mistyped_budget(finished, tmp_path, step):
     def killed(*_):
         raise KeyboardInterrupt

@@ -107,6 +107,7 @@ class Tilted(Boat):
         return super()._observe(state.at[0].add(0.8 * state[1]))
 
 
+@pytest.mark.slow
 def test_a_sensor_off_the_middle_gets_a_notice_but_forgotten_twins_are_refused():
     recorded = mirror_check.record(Tilted())
     with pytest.warns(UserWarning, match="entry 0 .'forward'. is only partly symmetric"):

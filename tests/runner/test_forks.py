@@ -98,7 +98,7 @@ def without_devices_mean(source):
 
 def test_a_statistic_of_one_device_and_a_second_rollout_are_noticed(tmp_path):
     source = inspect.getsource(gdpo)
-    local = source.replace("moments.observe(state.obs", "(lambda stats, x, _: stats._replace(mean=x[0, 0]))(state.obs")
+    local = source.replace("moments.observe(state.obs", "(lambda old, x, *_: old._replace(mean=x[0, 0]))(state.obs")
     assert "observation_stats/mean" in audit.split_problem(*audited(tmp_path, local, normalize_observations=True), 2)
     twice = source.replace("    clock = budget", "    state = roll_out(config, env, state, key)[0]\n    clock = budget")
     with pytest.warns(UserWarning, match="takes 512 environment steps, but is counted as 256"):

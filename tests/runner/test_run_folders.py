@@ -143,7 +143,7 @@ def test_resume_writes_a_damaged_summary_again(finished, tmp_path):
     assert (folder / "set-aside" / "1" / "summary.json").read_text() == "my notes"
 
 
-@pytest.mark.parametrize("evaluations", [1, 3])
+@pytest.mark.parametrize("evaluations", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_the_state_is_saved_before_an_evaluation_that_fails(finished, tmp_path, monkeypatch, evaluations):
     def too_much(*_):
         raise MemoryError

@@ -73,6 +73,7 @@ def paid(env):
     return list(env.step(jax.random.key(0), (), None).rewards.values())[:4]
 
 
+@pytest.mark.slow
 def test_two_projects_keep_their_own_helpers_and_an_edit_is_seen(tmp_path):
     path = list(sys.path)
     one, two = (envs.make(project(tmp_path / name, pay)) for name, pay in (("one", 1), ("two", 2)))

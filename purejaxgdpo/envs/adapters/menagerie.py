@@ -51,7 +51,7 @@ def in_use(name: str, options: Options) -> Iterator[Path | None]:
         lacking = re.search(r"Error opening file '?([^'\n]+)|No such file or directory: '(.*menagerie.*)'", str(error))
         if not path.exists() and (lacking or "git" in str(error)):
             raise InputError(f"This robot needs MuJoCo Menagerie, and git could not fetch it. {fetching}") from error
-        if lacking and "menagerie" in lacking[0]:
-            name = (lacking[1] or lacking[2]).rpartition("mujoco_menagerie/")[2]
-            raise InputError(f"{path} is not all of MuJoCo Menagerie: it lacks {name}. {fetching}") from error
+        if lacking and (name.startswith("playground/") or "menagerie" in lacking[0]):  # Playground's own are all there.
+            file = (lacking[1] or lacking[2]).rpartition("mujoco_menagerie/")[2]
+            raise InputError(f"{path} is not all of MuJoCo Menagerie: it lacks {file}. {fetching}") from error
         raise
