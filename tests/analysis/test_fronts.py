@@ -131,7 +131,8 @@ def test_the_front_can_be_explored_offline_in_a_browser(dial, browse, width, sch
     assert page.locator(".xtitle").text_content() == page.locator(".across :checked").text_content() == f"share of {UP}"
     assert page.locator(".command").text_content() == command
     assert cli(*shlex.split(command)[1:], "--out", tmp_path / "chosen.onnx").code == 0
-    assert exported_action(tmp_path / "chosen.onnx") == pytest.approx(float(shown), abs=1e-3)
+    # The page has a mean over random observations. The next point is 0.01 away.
+    assert exported_action(tmp_path / "chosen.onnx") == pytest.approx(float(shown), abs=4e-3)
 
 
 @pytest.mark.slow
