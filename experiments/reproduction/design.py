@@ -15,7 +15,6 @@ def _table(env: str, seeds: int, steps: int, **more: Any) -> dict[str, Any]:
     return {"env": env, "seeds": seeds, "preset_size": "cpu", **more, "config": {"total_steps": steps}}
 
 
-_FIXED = {"weighting": "fixed", "ema_decay": 0.99}
 BOTH = ("ppo", "gdpo")
 _REJAX = {"num_envs": 32, "rollout_steps": 32, "epochs": 9, "minibatches": 2, "learning_rate": 0.000257}
 _REJAX |= {"anneal_learning_rate": False, "gamma": 0.995, "entropy_coef": 0.01, "total_steps": 5_242_880}
@@ -26,7 +25,7 @@ CLASSIC = {
     "mountain-car": Row(
         "MountainCarContinuous-v0", "92", _table("gymnax/MountainCarContinuous-v0", 5, 1_000_000), BOTH
     ),
-    "breakout": Row("Breakout-MinAtar", "28; about 40", _table("gymnax/Breakout-MinAtar", 2, 10_000_000)),
+    "breakout": Row("Breakout-MinAtar", "28; about 40", _table("gymnax/Breakout-MinAtar", 6, 10_000_000)),
     "hopper": Row("hopper, positional", "about 1,650 at 50M steps", _table("brax/hopper", 5, 5_000_000), BOTH),
     "hopper-generalized": Row("hopper, generalized", "2,522", _GENERALIZED),
 }
@@ -40,5 +39,4 @@ CONTROL_SUITE = {
 def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
     for name, row in (CLASSIC | CONTROL_SUITE).items():
         for algorithm in row.algorithms:
-            config = {**row.table.get("config", {}), **(_FIXED if algorithm == "gdpo" else {})}
-            yield f"{name}-{algorithm}", {"algorithm": algorithm, **row.table, "config": config}
+            yield f"{name}-{algorithm}", {"algorithm": algorithm, **row.table}
