@@ -5,8 +5,6 @@ import os
 import runpy
 import subprocess
 import sys
-import timeit
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +21,7 @@ from purejaxgdpo.runner.training import program
 
 HERE = Path(__file__).resolve().parent
 TABLE, ENVS, STEPS = HERE / "tasks.csv", 64, 8
-
-
-def seconds(work: Callable[[], Any]) -> float:
-    timer = timeit.Timer(lambda: jax.block_until_ready(work()))
-    calls, _ = timer.autorange()
-    return float(np.median(timer.repeat(3, calls))) / calls
+seconds = runpy.run_path(str(HERE.parent / "benchmark" / "work.py"))["seconds"]
 
 
 def row(env: envs.Env) -> dict[str, Any]:

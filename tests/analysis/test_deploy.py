@@ -16,6 +16,7 @@ from purejaxgdpo import envs
 from purejaxgdpo.algorithms import ppo
 from purejaxgdpo.analysis.export import onnx_file
 from purejaxgdpo.analysis.render import film
+from purejaxgdpo.runner.evaluation.recorder import Recorder
 
 
 def random_policy(env, **settings):
@@ -86,6 +87,14 @@ def test_a_film_moves(name, tmp_path):
         first = np.array(image.convert("L"))
         image.seek(image.n_frames - 1)
         assert (first[:, :400] != np.array(image.convert("L"))[:, :400]).any()  # The scene, not only the counters.
+
+
+def test_a_film_starts_at_the_reset():
+    policy = random_policy(envs.make("task/deep-sea-treasure"))
+    recording = Recorder(policy, with_states=True).record(policy, 1)
+    whole = recording.from_the_start()
+    assert whole.states.tolist() == [[0, 0], recording.states[0].tolist()] and not whole.rewards[0].any()
+    assert np.array_equal(whole.next_observations[0], recording.observations[0])
 
 
 @pytest.mark.slow

@@ -4,14 +4,20 @@ import json
 import shlex
 import shutil
 
+import jax
 import moocore
 import numpy as np
 import onnxruntime
 import pytest
 from helpers import PROBES, cli, summary
+from probes import Dial
 
 import purejaxgdpo
 from purejaxgdpo import envs
+from purejaxgdpo.analysis.fronts import measuring
+from purejaxgdpo.core import training
+from purejaxgdpo.core.contract import Policy
+from purejaxgdpo.envs.rollout import episodes
 
 UP, DOWN = "</script><b>up", "it's down, ok"
 SETTINGS = {"total-steps": 4e4, "num-envs": 64, "rollout-steps": 8, "hidden-sizes": 16, "learning-rate": 1e-2}
@@ -131,8 +137,12 @@ def test_the_front_can_be_explored_offline_in_a_browser(dial, browse, width, sch
     assert page.locator(".xtitle").text_content() == page.locator(".across :checked").text_content() == f"share of {UP}"
     assert page.locator(".command").text_content() == command
     assert cli(*shlex.split(command)[1:], "--out", tmp_path / "chosen.onnx").code == 0
-    # The page has a mean over random observations. The next point is 0.01 away.
-    assert exported_action(tmp_path / "chosen.onnx") == pytest.approx(float(shown), abs=4e-3)
+    # The page has a mean over these observations, and the next point is 0.01 away.
+    key, count = jax.random.fold_in(training.evaluation_key(jax.random.key(0)), 0), measuring.EPISODES
+    trial = episodes.begin_trial(Dial(), Policy(None), key, np.arange(count), count)
+    seen = np.asarray(trial.episodes.observation)
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "chosen.onnx").run(None, {"observation": seen})
+    assert actions.mean() == pytest.approx(float(shown), abs=1e-3)
 
 
 @pytest.mark.slow

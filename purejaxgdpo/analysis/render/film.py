@@ -22,7 +22,8 @@ def write(policy: TrainedPolicy, film: Path, steps: int, seed: int, greedy: bool
     is_video = film.suffix.lower() == ".mp4"
     if is_video and not animation.FFMpegWriter.isAvailable():
         raise InputError("An .mp4 needs ffmpeg on the PATH. Install it, or ask for a .gif.")
-    recording = table.sound(Recorder(policy, greedy, scenes.needs_states(policy.env)).record(policy, steps, seed))
+    recorder = Recorder(policy, greedy, scenes.needs_states(policy.env))
+    recording = table.sound(recorder.record(policy, steps, seed)).from_the_start()
     totals, draw = recording.rewards.cumsum(axis=0), scenes.of(recording)
     dt = recording.seconds or (0.1 if len(totals) < 60 else 0.05)
     stride = max(1, round(1 / (_FRAMES_PER_SECOND * dt)))
@@ -39,6 +40,6 @@ def write(policy: TrainedPolicy, film: Path, steps: int, seed: int, greedy: bool
         for index in np.unique([*range(0, len(totals), stride), len(totals) - 1]):
             scene.clear()
             draw(scene, index)
-            for number, text in zip(numbers, [str(index + 1), *(f"{x:.4g}" for x in totals[index])], strict=True):
+            for number, text in zip(numbers, [str(index), *(f"{x:.4g}" for x in totals[index])], strict=True):
                 number.set_text(text)
             writer.grab_frame()

@@ -42,7 +42,7 @@ def of(recording: Recording) -> Draw:
     if moved := motion.of(recording):
         return PhysicsScene(moved)
     shape = getattr(wrappers.innermost(env).observation_shapes, "shape", ())
-    return lambda axis, step: _observation(axis, recording.observations[step], shape)
+    return lambda axis, step: _observation(axis, recording.next_observations[step], shape)
 
 
 def _frame(axis: Axes, x: tuple[float, float], y: tuple[float, float]) -> None:

@@ -32,6 +32,15 @@ class Recording(NamedTuple):
     truncated: np.ndarray
     physics: dict[str, np.ndarray]  # As `bodies.physics`.
     states: Any  # The environment's own, if they were asked for.
+    next_observations: np.ndarray
+    start: tuple[dict[str, np.ndarray], Any]  # The physics and the state before the first step, as one row.
+
+    def from_the_start(self) -> "Recording":
+        """With a first row for the reset, in which nothing is done or paid."""
+        (physics, states), rows = self.start, self[1:-1]
+        blank = Recording(self.env, *jax.tree.map(lambda x: np.zeros_like(x[:1]), rows), self.start)
+        first = blank._replace(physics=blank.physics | physics, states=states, next_observations=self.observations[:1])
+        return Recording(self.env, *jax.tree.map(lambda *x: np.concatenate(x), first[1:-1], rows), self.start)
 
     @property
     def seconds(self) -> float | None:
@@ -50,27 +59,29 @@ class Recorder:
             kernel_use.build(self.env)
             begin = jax.jit(self._begin_trial).lower(policy.case)
             self._begin = program.compile_soon(begin, **program.RUNS_ONCE)
-            play = jax.jit(self._play_on).lower(policy.case, begin.out_info)
+            play = jax.jit(self._play_on).lower(policy.case, begin.out_info[0])
         self._play = program.compile_soon(play, **program.RUNS_ONCE)
 
     @jax_helpers.nans_allowed
     def record(self, policy: TrainedPolicy, steps: int | None = None, seed: int = 0) -> Recording:
         """At most so many steps, and only as long as they are finite."""
         case, limit = policy.case._replace(seed=np.uint32(seed)), min(steps or math.inf, stepping.step_limit(self.env))
-        trial = self._begin.result()(case)
+        trial, start = self._begin.result()(case)
         parts: list[Any] = []
         while len(parts) * _STEPS_AT_ONCE < limit and (not parts or trial.running[0]):
             trial, part = self._play.result()(case, trial)
             parts.append(jax.device_get(part))
         valid, rows = jax.tree.map(lambda *x: np.concatenate(x), *parts)
-        return Recording(self.env, *jax.tree.map(lambda x: x[: int(min(valid.sum(), limit))], rows))
+        rows = jax.tree.map(lambda x: x[: int(min(valid.sum(), limit))], rows)
+        return Recording(self.env, *rows, jax.device_get(start))
 
     def _policy_and_key(self, case: Case) -> tuple[Any, Array]:
         key = training.evaluation_key(jax.random.key(case.seed))
         return self.saved(case.arrays, case.floats, case.preference), key
 
-    def _begin_trial(self, case: Case) -> episodes.Trial:
-        return episodes.begin_trial(self.env, *self._policy_and_key(case), jnp.arange(1), 1)
+    def _begin_trial(self, case: Case) -> tuple[episodes.Trial, Any]:
+        trial = episodes.begin_trial(self.env, *self._policy_and_key(case), jnp.arange(1), 1)
+        return trial, jax.vmap(self._scene)(trial.episodes.state)
 
     def _play_on(self, case: Case, trial: episodes.Trial) -> tuple[episodes.Trial, Any]:
         def one_step(before: episodes.Trial) -> tuple[episodes.Trial, Any]:
@@ -85,8 +96,12 @@ class Recorder:
 
     def _row(self, before: Any, after: Any, action: Array, step: stepping.Transition) -> tuple[Array, Any]:
         metrics = jnp.where(step.is_infinite, jnp.inf, jnp.where(step.readings[1] > 0, step.readings[0], jnp.nan))
-        physics = bodies.physics(self.env, after) | bodies.brax_torques(self.env, before, action)
-        state = wrappers.innermost_state(self.env, after) if self.with_states else None
-        plain = jax.tree.map(lambda x: jax.random.key_data(x) if jax_helpers.is_key(x) else x, state)
-        ends = step.terminated, step.truncated
-        return step.valid, (step.observation, action, step.totals, metrics, *ends, physics, plain)
+        physics, state = self._scene(after)
+        physics |= bodies.brax_torques(self.env, before, action)
+        taken = step.observation, action, step.totals, metrics, step.terminated, step.truncated
+        return step.valid, (*taken, physics, state, step.next_observation)
+
+    def _scene(self, state: Any) -> tuple[dict[str, Array], Any]:
+        own = wrappers.innermost_state(self.env, state) if self.with_states else None
+        plain = jax.tree.map(lambda x: jax.random.key_data(x) if jax_helpers.is_key(x) else x, own)
+        return bodies.physics(self.env, state), plain
