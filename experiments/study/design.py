@@ -17,7 +17,7 @@ Weights = dict[str, float]
 HERE = Path(__file__).resolve().parent
 ERROR = "metrics/tracking_error"
 EPISODES, RESCALINGS, RUNS_IN_A_PART, SEARCH_SEED = 128, 32, 4, 100
-FIRST_GDPO_SEED = 10  # Its results on the baselines' seeds were known when the rule was last changed.
+FIRST_GDPO_SEED = 20  # Its results on lower seeds were known when the rule was last changed.
 # Each baseline's own setting, and the range of the factor that its search gives to all the varied terms together.
 BASELINES = {"ppo": ({}, (0.03, 3.0)), "normalised": ({"reward_normalization": "z_score"}, (0.003, 1.0))}
 
@@ -35,6 +35,7 @@ class Robot(NamedTuple):
     standing_error: float = np.inf  # The mean command, if it has one to follow.
     wave_gb: float = 0.05  # A CPU trains a few runs at a time faster than all at once.
     seeds: int = 8
+    gdpo_seeds: int = 8
     searches: Mapping[str, Search] = dict.fromkeys(BASELINES, Search())
     is_clipped: bool = False  # Its reward is clipped at 0, and the term `residual` is what that adds.
     is_slow: bool = False  # It is trained and recorded in parts.
@@ -59,6 +60,7 @@ _GO1 = Robot(
     ),
     standing_error=measured.standing_error("playground/Go1JoystickFlatTerrain"),
     wave_gb=0.3,
+    gdpo_seeds=4,
     searches={"ppo": Search(16, 2, (101,)), "normalised": Search(16, 1, ())},
     is_clipped=True,
     is_slow=True,
@@ -73,6 +75,7 @@ _QUADRUPED = Robot(
     standing_error=0.593,  # The mean length of a command that is even within ±1 and ±0.5 m/s.
     wave_gb=0.3,
     seeds=4,
+    gdpo_seeds=4,
     searches={"ppo": Search(6, 2, (101,))},
     raw_env=f"{HERE.parents[1] / 'examples' / 'quadruped' / 'quadruped.py'}:make",
 )
@@ -92,11 +95,12 @@ EACH_ALONE = {"groups": {term: [term] for term in velocity.TERMS}, "weighting": 
 # The best of four settings on walker2d. They were not tuned on the robots that use them here.
 FIXED = EACH_ALONE | {"group_weights": {"energy": 0.03, "smoothness": 0.03, "posture": 0.03, "impact": 0.1}}
 EQUAL = EACH_ALONE | {"group_weights": dict.fromkeys(velocity.TERMS, 1.0)}
-RESCALED = ("halfcheetah", "ant")
+RESCALED = "halfcheetah"
 RESCALED_METHODS = {"ppo": ("ppo", {}), "auto": ("gdpo", {"weighting": "auto"}), "fixed": ("gdpo", FIXED)}
 
 # The automatic rule, without each of its parts, and at other pulls than the 0.89 of five side terms.
-RULE_ABLATED, RULE_SEEDS, PULLS = ("hopper", "ant"), range(FIRST_GDPO_SEED, FIRST_GDPO_SEED + 6), (0.25, 0.5, 2.0)
+RULE_ABLATED, RULE_SEEDS = ("hopper", "ant"), range(FIRST_GDPO_SEED, FIRST_GDPO_SEED + 6)
+PULLED, PULLS = "hopper", (0.25, 0.5, 2.0)
 ORIGINAL_PARTS = {
     "shared-scale": {"normalization": "shared"},
     "one-clip": {"combination": "sum_then_clip"},
@@ -226,7 +230,7 @@ def _baseline(name: str, robot: Robot, baseline: str) -> Iterator[tuple[str, Tab
 
 def _comparison(name: str, robot: Robot) -> Iterator[tuple[str, Table]]:
     raw = robot._replace(env=robot.raw_env or robot.env)
-    seeds = range(FIRST_GDPO_SEED, FIRST_GDPO_SEED + robot.seeds)
+    seeds = range(FIRST_GDPO_SEED, FIRST_GDPO_SEED + robot.gdpo_seeds)
     yield f"{name}-gdpo", _table(raw, "gdpo", {"total_steps": robot.gdpo_steps or robot.steps}, seeds)
     if robot.raw_env:
         yield f"{name}-raw-sum", _table(raw, "ppo", {}, range(RAW_SUM_SEEDS))
@@ -235,12 +239,14 @@ def _comparison(name: str, robot: Robot) -> Iterator[tuple[str, Table]]:
 
 
 def _ablations() -> Iterator[tuple[str, Table]]:
+    fork = str(HERE / "ablated.py")
     each_left_out = [{part: float(part != left_out) for part in PARTS} for left_out in PARTS]
     for name in RULE_ABLATED:
-        robot = ROBOTS[name]
-        yield f"{name}-parts", _table(robot, str(HERE / "ablated.py"), {}, RULE_SEEDS, kept=each_left_out)
-        yield f"{name}-pulls", _table(robot, "gdpo", {}, RULE_SEEDS, side_pull=PULLS)
-        yield f"{name}-bare", _table(robot, "gdpo", BARE, RULE_SEEDS)
+        yield f"{name}-parts", _table(ROBOTS[name], fork, {}, RULE_SEEDS, kept=each_left_out)
+    pulled, unguarded = ROBOTS[PULLED], {"side_pull": PULLS[-1], "kept": {"guard": 0.0}}
+    yield f"{PULLED}-pulls", _table(pulled, "gdpo", {}, RULE_SEEDS, side_pull=PULLS)
+    yield f"{PULLED}-unguarded", _table(pulled, fork, unguarded, RULE_SEEDS)
+    yield f"{PULLED}-bare", _table(pulled, "gdpo", BARE, RULE_SEEDS)
     for part, config in _original(FIXED, EQUAL).items():
         yield f"ablation-{part}", _table(DENSE, "gdpo", config, range(DENSE.seeds))
     for part, config in (_original(_SPARSE_FIXED, _SPARSE_EQUAL) | {"auto": {"task": ["goal"]}}).items():
@@ -251,7 +257,7 @@ def experiments() -> Iterator[tuple[str, Table]]:
     for name, robot in ROBOTS.items():
         for experiment in _comparison(name, robot):
             yield from _parts(*experiment) if robot.is_slow else [experiment]
-    for name in RESCALED:
-        for method, (algorithm, config) in RESCALED_METHODS.items():
-            yield f"rescaled-{name}-{method}", _table(ROBOTS[name], algorithm, config, [0], reward_weights=rescalings())
+    for method, (algorithm, config) in RESCALED_METHODS.items():
+        table = _table(ROBOTS[RESCALED], algorithm, config, [0], reward_weights=rescalings())
+        yield f"rescaled-{RESCALED}-{method}", table
     yield from _ablations()

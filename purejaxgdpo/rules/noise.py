@@ -13,6 +13,7 @@ from purejaxgdpo.rules.weightings import Evidence
 
 SHAPE, BAND = 0.55, 1.2  # The noise falls fastest at first, and ends within this factor of its aim.
 UNSTEADY_SHAPE = 1.3  # It falls later while the robot has no gait.
+MOST_HELD = 0.7  # But from no more than this: a larger noise throws a robot over by itself, and so prolongs the wait.
 
 
 def led(before: Any, after: Any, first: ArrayLike, last: ArrayLike | None, evidence: Evidence, is_on: Array) -> Any:
@@ -31,8 +32,12 @@ def narrowed(
 
     A deviation that was below the band `before`, as a fine-tuned policy's is, is not raised.
     """
-    share = jnp.clip(progress, 0.0, 1.0) ** shape
-    middle = (1 - share) * jnp.log(first) + share * jnp.log(jnp.minimum(first, last))
+
+    def curve(start: ArrayLike, share: Array) -> Array:
+        return (1 - share) * jnp.log(start) + share * jnp.log(jnp.minimum(start, last))
+
+    usual, share = (jnp.clip(progress, 0.0, 1.0) ** power for power in (SHAPE, shape))
+    middle = jnp.maximum(curve(first, usual), curve(jnp.minimum(first, MOST_HELD), share))
     low, high = middle - share * np.log(BAND), middle + share * np.log(BAND)
 
     def inside(path: Any, old: Array, new: Array) -> Array:
