@@ -29,6 +29,11 @@ def control_suite() -> pd.DataFrame:
     return reproduction(published.CONTROL_SUITE).assign(Seeds=[", ".join(f"{x:.0f}" for x in row) for row in returns])
 
 
+def sparse_control() -> pd.DataFrame:
+    returns = {task: measured.runs("reproduction", f"{task}-ppo")["return"] for task in published.SPARSE}
+    return pd.DataFrame({"`ppo`": {task: both(x, ".0f") for task, x in returns.items()}}).rename_axis("Task")
+
+
 def by_setting(folder: str, experiment: str, titles: list[str], columns: list[str]) -> pd.DataFrame:
     """`titles` are the table's corner, and then a name for each of the grid's points."""
     cells = measured.runs(folder, experiment).reindex(columns=["point", *columns]).groupby("point").agg(cell)
@@ -86,13 +91,6 @@ def both(seeds: pd.Series, form: str) -> str:
     return ", ".join(format(x, form) for x in seeds)
 
 
-def robot(name: str, columns: dict[str, tuple[str, str]]) -> pd.DataFrame:
-    """`columns` has each title's column and format."""
-    runs = {f"`{algorithm}`": measured.runs("robots", f"{name}-{algorithm}") for algorithm in ("gdpo", "ppo")}
-    rows = {x: {title: both(runs[x][column], form) for title, (column, form) in columns.items()} for x in runs}
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Method")
-
-
 def playground() -> pd.DataFrame:
     tasks = pd.read_csv(measured.HERE / "playground" / "tasks.csv", index_col="name").fillna("")
     columns = {
@@ -104,14 +102,11 @@ def playground() -> pd.DataFrame:
     return pd.DataFrame(columns).rename_axis("Task")
 
 
-_POWER_AND_RETURN = {"Power, W": ("metrics/power", ".0f"), "Native return": ("return", ".1f")}
-_WALKING = {"Tracking error, m/s": ("metrics/tracking_error", ".2f"), "Episodes with a fall": ("fall_rate", ".0%")}
-
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "reproduction": lambda: reproduction(published.CLASSIC),
     "control-suite": control_suite,
+    "sparse-control": sparse_control,
     "go1-limited": lambda: each_seed({"Go1 at most 58 W, seed {seed}": ("go1", "limited")}),
-    "quadruped": lambda: each_seed({"Seed {seed}": ("quadruped", "raw_terms")}),
     "kernel": lambda: by_setting(
         "kernel", "hopper", ["Physics", "JAX's", "The kernel"], ["return", "forward", "healthy", "control"]
     ),
@@ -119,8 +114,6 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "constraint": lambda: by_setting(
         "constraint", "point-robot", ["Bound", "None", "−2"], ["return", "completion", "collision"]
     ),
-    "humanoid": lambda: robot("humanoid", _WALKING | _POWER_AND_RETURN),
-    "arm": lambda: robot("arm", {"Cubes delivered": ("metrics/delivered", ".0%")} | _POWER_AND_RETURN),
     "playground": playground,
     "mirror": mirror,
     "distill": distill,
@@ -131,10 +124,12 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "point-robot-front": fronts.point_robot,
     "walker-fronts": fronts.walkers,
     "study-returns": study.returns,
-    "study-shares": study.shares,
     "study-behaviour": study.behaviour,
+    "study-arm": study.arm,
+    "study-cost": study.cost,
     "rescalings": study.rescaled,
-    "ablations": study.ablations,
+    "rule-ablations": study.rule_ablations,
+    "original-ablations": study.original_ablations,
 }
 
 

@@ -34,9 +34,16 @@ CONTROL_SUITE = {
     task: Row(task, published, {"env": f"playground/{task}", "seeds": 3, "preset_size": "cpu"})
     for task, published in {"CheetahRun": "747", "WalkerRun": "470", "WalkerStand": "976", "HopperStand": "156"}.items()
 }
+# The suite's tasks whose reward is 0 or 1. One seed shows whether the preset finds it.
+SPARSE = (
+    *("AcrobotSwingupSparse", "BallInCup", "CartpoleBalanceSparse", "CartpoleSwingupSparse", "FingerSpin"),
+    *("FingerTurnEasy", "FingerTurnHard", "PendulumSwingup", "ReacherEasy", "ReacherHard"),
+)
 
 
 def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
     for name, row in (CLASSIC | CONTROL_SUITE).items():
         for algorithm in row.algorithms:
             yield f"{name}-{algorithm}", {"algorithm": algorithm, **row.table}
+    for task in SPARSE:
+        yield f"{task}-ppo", {"algorithm": "ppo", "env": f"playground/{task}", "seeds": 1, "preset_size": "cpu"}

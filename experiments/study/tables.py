@@ -6,138 +6,195 @@ import pandas as pd
 from measured import random_return
 from scipy import stats
 from study import design
+from study.design import ERROR, ROBOTS, Robot
 
 from purejaxgdpo.analysis import statistics
-from purejaxgdpo.envs.tasks import velocity
 
-RESAMPLES = 2000
-GDPO, TUNED = "`gdpo`", "PPO, tuned"
+GDPO, TUNED, POWER = "`gdpo`", "PPO, tuned", "metrics/power"
 BASELINES = {"ppo": "PPO", "normalised": "Normalised PPO"}
+WALKING = [name for name, robot in ROBOTS.items() if np.isfinite(robot.standing_error)]
+HUMANOID = Robot("playground/BerkeleyHumanoidJoystickFlatTerrain", 10_000_000, (), standing_error=0.69)
 RESCALED = {"ppo": "PPO", "auto": "`gdpo`, no weights", "fixed": "`gdpo`, fixed weights"}
-PARTS = {
-    "whole": "Nothing changed",
+RULE_PARTS = {
+    "gradients": "Advantages for gradients",
+    "guard": "No guard",
+    "offsets": "No offsets",
+    "centring": "Centred on $\\mu_g$",
+    "wait": "No wait",
+    "noise": "Learned noise",
+}
+ORIGINAL_PARTS = {
+    "whole": "Nothing",
     "shared-scale": "One scale for all groups",
     "one-clip": "One clip for all groups",
     "no-warm-up": "No warm-up",
     "no-average": "No moving average",
     "no-kl": "No KL term",
-    "adaptive": "Adaptive weights, from the fixed ones",
-    "adaptive-alone": "Adaptive weights, from equal ones",
+    "adaptive": "Adaptive weights",
+    "equal": "Equal weights",
+    "adaptive-alone": "Adaptive, from equal weights",
 }
-ERROR = "metrics/tracking_error"
 
 
-def methods(robot: str) -> dict[str, pd.DataFrame]:
-    """Each method's runs, once all are there. Where a search kept the first weights, the tuned are the untuned."""
-    found = {}
-    for baseline, title in BASELINES.items():
-        runs, tuned = measured.runs("study", f"{robot}-{baseline}"), int(design.winner(robot, baseline) != 0)
-        found |= {title: runs[runs["point"] == 0], f"{title}, tuned": runs[runs["point"] == tuned]}
-    found[GDPO] = measured.runs("study", f"{robot}-gdpo")
-    return {title: runs if len(runs) == design.SEEDS else runs[:0] for title, runs in found.items()}
+def _runs(experiment: str) -> pd.DataFrame:
+    return measured.runs("study", experiment)
 
 
-def finished() -> list[str]:
-    return [robot for robot in design.ROBOTS if all(len(runs) for runs in methods(robot).values())]
+def methods(name: str) -> dict[str, pd.DataFrame]:
+    """Each method's runs, once all of its seeds are there."""
+    robot, found = ROBOTS[name], {GDPO: _runs(f"{name}-gdpo")}
+    for baseline in robot.searches:
+        found[BASELINES[baseline]] = _runs(f"{name}-{baseline}-0")
+        found[f"{BASELINES[baseline]}, tuned"] = _runs(f"{name}-{baseline}-{design.winner(name, baseline)}")
+    seeds = dict.fromkeys(found, robot.seeds) | {GDPO: robot.gdpo_seeds}
+    found = {title: runs if len(runs) == seeds[title] else runs[:0] for title, runs in found.items()}
+    return found | {"PPO": _runs(f"{name}-raw-sum")} if robot.raw_env else found
 
 
-def gains(robot: str, runs: pd.DataFrame) -> np.ndarray:
-    """Returns above a random policy's. A diverged run gains nothing."""
-    return (runs["return"] - random_return(design.ROBOTS[robot].env)).fillna(0.0).to_numpy()
-
-
-def resampled(scores: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """The interquartile mean of the seeds, and then those of resampled seeds."""
-    return stats.trim_mean(np.vstack([scores, generator.choice(scores, (RESAMPLES, len(scores)))]), 0.25, axis=1)
+def _text(value: float, half: float, digits: int) -> str:
+    return f"{value:z,.{digits}f} ± {half:,.{digits}f}".replace("-", "−")
 
 
 def _cell(values: pd.Series, digits: int) -> str:
-    value, low, high = (f"{x:z,.{digits}f}" for x in statistics.interquartile_mean(values.to_numpy()))
-    return f"{value} ({low} to {high})".replace("-", "−")
+    """The interquartile mean with its interval or, with too few seeds for one, each seed."""
+    if len(values) < statistics.FEWEST_SEEDS:
+        return ", ".join(f"{x:z,.{digits}f}" for x in values).replace("-", "−") or "not run"
+    value, _, high = statistics.interquartile_mean(values.to_numpy())
+    return _text(value, high - value, digits)
 
 
-def _return(robot: str, runs: pd.DataFrame) -> str:
-    floor = random_return(design.ROBOTS[robot].env)
-    return _cell(runs["return"].fillna(floor), 0 if runs["return"].abs().max() > 100 else 1)
+def _returns(robot: Robot, runs: pd.DataFrame) -> pd.Series:
+    """A diverged run counts as a random policy."""
+    return runs["return"].fillna(random_return(robot.env))
+
+
+def _return(robot: Robot, runs: pd.DataFrame) -> str:
+    return _cell(_returns(robot, runs), 0 if runs["return"].abs().max() > 100 else 1)
+
+
+def _count(which: pd.Series) -> str:
+    return f"{which.sum()} of {len(which)}"
 
 
 def _frame(rows: dict[str, dict[str, str]], title: str) -> pd.DataFrame:
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(title)
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(title).fillna("")
 
 
-def returns() -> pd.DataFrame:
-    rows = {
-        robot: {title: _return(robot, runs) if len(runs) else "not run" for title, runs in methods(robot).items()}
-        for robot in design.ROBOTS
+def _conduct(robot: Robot, runs: pd.DataFrame) -> dict[str, str]:
+    return {
+        "Seeds that do the task": _count(design.does_the_task(robot, runs)),
+        "Tracking error, m/s": _cell(runs[ERROR], 2),
+        "Power, W": _cell(runs[POWER], 0),
+        "Episodes with a fall, %": _cell(100 * runs["fall_rate"], 0),
     }
-    return _frame(rows, "Robot")
-
-
-def shares() -> pd.DataFrame:
-    generator, found = np.random.default_rng(0), {}
-    for robot in finished():
-        means = {title: resampled(gains(robot, runs), generator) for title, runs in methods(robot).items()}
-        ours = means.pop(GDPO)
-        found[robot] = {title: ours / theirs for title, theirs in means.items()}
-    if len(found) > 1:
-        titles = next(iter(found.values()))
-        found["**Overall**"] = {title: stats.trim_mean([x[title] for x in found.values()], 0.25) for title in titles}
-    return _frame(
-        {robot: {title: measured.percent(x) for title, x in row.items()} for robot, row in found.items()}, "Robot"
-    )
-
-
-def _physical(runs: pd.DataFrame) -> dict[str, str]:
-    return {"Tracking error, m/s": _cell(runs[ERROR], 2), "Power, W": _cell(runs["metrics/power"], 0)}
 
 
 def behaviour() -> pd.DataFrame:
     rows = {}
-    for robot in (robot for robot in finished() if robot in (*velocity.ROBOTS, "go1")):
-        for title in ("PPO", TUNED, GDPO):
-            runs = methods(robot)[title]
-            rows[f"{robot}: {title}"] = _physical(runs) | {
-                "Episodes with a fall, %": _cell(100 * runs["fall_rate"], 0),
-                "Seeds that track": f"{tracks(robot, runs).sum()} of {len(runs)}",
-            }
+    for name in WALKING:
+        found = methods(name)
+        rows |= {f"{name}: {title}": _conduct(ROBOTS[name], found[title]) for title in (GDPO, TUNED, "PPO")}
+    for title, algorithm in {GDPO: "gdpo", "PPO": "ppo"}.items():
+        rows[f"humanoid: {title}"] = _conduct(HUMANOID, measured.runs("robots", f"humanoid-{algorithm}"))
     return _frame(rows, "Robot and method")
 
 
-def standing_error(robot: str) -> float:
-    """The mean command. A walker's is drawn evenly from a quarter of the top speed to all of it."""
-    if robot not in velocity.ROBOTS:
-        return measured.standing_error(design.ROBOTS[robot].env)
-    return 0.625 * velocity.ROBOTS[robot].top_speed
+def arm() -> pd.DataFrame:
+    rows = {}
+    for title, algorithm in {GDPO: "gdpo", "PPO": "ppo"}.items():
+        runs = measured.runs("robots", f"arm-{algorithm}")
+        rows[title] = {
+            "Cubes delivered, %": _cell(100 * runs["metrics/delivered"], 0),
+            "Power, W": _cell(runs[POWER], 0),
+        }
+    return _frame(rows, "Arm")
 
 
-def tracks(robot: str, runs: pd.DataFrame) -> pd.Series:
-    return runs[ERROR] <= standing_error(robot) / 2
+def share(robot: Robot, ours: pd.DataFrame, theirs: pd.DataFrame) -> tuple[float, float]:
+    """Of the rise above a random policy, in percent, with the half-interval that follows from those of the two."""
+    rises = (_returns(robot, runs).to_numpy() - random_return(robot.env) for runs in (ours, theirs))
+    a, b = map(statistics.interquartile_mean, rises)
+    ratio = a.value / b.value
+    return 100 * ratio, 100 * np.hypot(a.high - a.value, ratio * (b.high - b.value)) / abs(b.value)
+
+
+def returns() -> pd.DataFrame:
+    """Raw terms have no return that means anything."""
+    rows, shares = {}, {}
+    for name, robot in ((name, robot) for name, robot in ROBOTS.items() if not robot.raw_env):
+        found = methods(name)
+        ours = found.pop(GDPO)
+        shares[name] = {f"% of {title}": share(robot, ours, theirs) for title, theirs in found.items()}
+        rows[name] = {"`gdpo`'s return": _return(robot, ours)} | {k: _text(*x, 0) for k, x in shares[name].items()}
+    columns = {title: np.array(x.tolist()).T for title, x in pd.DataFrame(shares).iterrows()}
+    rows["**Mean**"] = {k: _text(x.mean(), np.linalg.norm(half) / len(x), 0) for k, (x, half) in columns.items()}
+    return _frame(rows, "Robot")
+
+
+def _spent(steps: float, runs: pd.DataFrame, budget: int) -> str:
+    minutes = steps / budget * runs["seconds"].mean() / 60
+    return f"{steps / 1e6:.{int(steps < 1e7)}f}M, {minutes:.{int(minutes < 10)}f} min" if steps < np.inf else "never"
+
+
+def _until_done(runs: pd.DataFrame, budget: int) -> str:
+    return _spent(runs["steps_to_task"].fillna(np.inf).median(), runs, budget)
+
+
+def cost() -> pd.DataFrame:
+    rows = {}
+    for name in WALKING:
+        robot, tried, finals = ROBOTS[name], _runs(f"{name}-ppo-search"), design.finals(name, "ppo")
+        rows[name] = {
+            GDPO: _until_done(methods(name)[GDPO], robot.gdpo_steps or robot.steps),
+            "PPO, given the best weights": _until_done(
+                finals[finals["point"] == design.winner(name, "ppo")], robot.steps
+            ),
+            "Finding those weights": _spent((len(tried) + len(finals)) * robot.steps, finals, robot.steps),
+            "Settings that do the task": _count(design.does_the_task(robot, tried)),
+        }
+    return _frame(rows, "Robot")
 
 
 def rescaled() -> pd.DataFrame:
-    def cell(robot: str, runs: pd.DataFrame) -> str:
-        if runs.empty:
-            return "not run"
-        count = int(tracks(robot, runs).sum())
-        low, high = stats.binomtest(count, len(runs)).proportion_ci(method="wilson")
-        return f"{count} of {len(runs)}, {count / len(runs):.0%} ({100 * low:.0f} to {100 * high:.0f})"
+    def row(runs: pd.DataFrame) -> dict[str, str]:
+        done, errors = design.does_the_task(ROBOTS[design.RESCALED], runs), runs[ERROR]
+        low, high = stats.binomtest(int(done.sum()), len(done)).proportion_ci(method="wilson")
+        return {
+            "Runs that do the task": f"{_count(done)} ({low:.0%} to {high:.0%})",
+            "Tracking error, m/s": f"{errors.min():.2f} to {errors.max():.2f}",
+        }
 
-    rows = {
-        title: {robot: cell(robot, measured.runs("study", f"rescaled-{robot}-{method}")) for robot in design.RESCALED}
-        for method, title in RESCALED.items()
+    return _frame({title: row(_runs(f"rescaled-{design.RESCALED}-{x}")) for x, title in RESCALED.items()}, "Method")
+
+
+def _changed_rules(name: str) -> dict[str, pd.DataFrame]:
+    parts, pulls = _runs(f"{name}-parts"), _runs(f"{name}-pulls")
+    return {
+        "Nothing": methods(name)[GDPO],
+        **{RULE_PARTS[part]: parts[parts["point"] == point] for point, part in enumerate(design.PARTS)},
+        **{f"`side_pull` {pull:g}": pulls[pulls["point"] == point] for point, pull in enumerate(design.PULLS)},
+        f"`side_pull` {design.PULLS[-1]:g}, no guard": _runs(f"{name}-unguarded"),
+        "No original part": _runs(f"{name}-bare"),
     }
-    return _frame(rows, "Method")
 
 
-def ablations() -> pd.DataFrame:
-    robot, generator = design.ABLATED, np.random.default_rng(0)
-    variants = {title: measured.runs("study", f"ablation-{part}") for part, title in PARTS.items()}
-    variants["`auto` weights"] = methods(robot)[GDPO]
-    means = {title: resampled(gains(robot, runs), generator) for title, runs in variants.items() if len(runs)}
-    rows = {}
-    for title, runs in variants.items():
-        rows[title] = {"Return": "not run"}
-        if len(runs) and PARTS["whole"] in means:
-            share = "" if title == PARTS["whole"] else measured.percent(means[title] / means[PARTS["whole"]])
-            rows[title] = {"Return": _return(robot, runs), "Share of the first row": share} | _physical(runs)
-    return _frame(rows, "Change").fillna("")
+def rule_ablations() -> pd.DataFrame:
+    rows: dict[str, dict[str, str]] = {}
+    for name in design.RULE_ABLATED:
+        for title, runs in ((title, runs) for title, runs in _changed_rules(name).items() if len(runs)):
+            cells = {"return": _return(ROBOTS[name], runs), "m/s": _cell(runs[ERROR], 2), "W": _cell(runs[POWER], 0)}
+            rows.setdefault(title, {}).update({f"{name}: {column}": x for column, x in cells.items()})
+    return _frame(rows, "Change")
+
+
+def original_ablations() -> pd.DataFrame:
+    def row(dense: pd.DataFrame, sparse: pd.DataFrame) -> dict[str, str]:
+        return {
+            "halfcheetah: return": _return(design.DENSE, dense),
+            "halfcheetah: m/s": _cell(dense[ERROR], 2),
+            "MountainCar: goals, %": _cell(sparse["goal"], 0),  # A goal pays 100.
+            "MountainCar: return": _return(design.SPARSE, sparse),
+        }
+
+    rows = {title: row(_runs(f"ablation-{x}"), _runs(f"sparse-{x}")) for x, title in ORIGINAL_PARTS.items()}
+    return _frame(rows | {"Automatic weights": row(methods("halfcheetah")[GDPO], _runs("sparse-auto"))}, "Change")

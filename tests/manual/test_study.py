@@ -2,13 +2,19 @@
 
 import importlib
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, small_toml, summary
+from jax.flatten_util import ravel_pytree
 
+from purejaxgdpo import envs
+from purejaxgdpo.algorithms import gdpo
+from purejaxgdpo.rules import falls
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import grid, presets
+from purejaxgdpo.runner.storage.folder import Folder
 
 WITH_TABLES = [page.name for page in sorted((ROOT / "docs").glob("*.md")) if "<!-- end" in page.read_text("utf-8")]
 
@@ -50,38 +56,77 @@ def test_a_search_starts_from_the_tasks_own_weights_and_stays_in_its_range(scrip
     assert factors.shape == (32, 6) and 0.01 <= factors.min(axis=None) < 0.02 and 50 < factors.max(axis=None) <= 100
 
 
-def test_an_experiment_in_parts_reads_as_one_and_counts_only_when_it_is_whole(script, tmp_path, monkeypatch):
+def test_a_winner_does_the_task_on_further_seeds_and_counts_only_when_whole(script, tmp_path, monkeypatch):
     design, tables = script("study.design"), script("study.tables")
     monkeypatch.setattr(script("measured"), "HERE", tmp_path)
     (tmp_path / "study").mkdir()
-    best = design.candidates(design.ROBOTS["go1"], "ppo")[9]
+    candidates = design.candidates(design.ROBOTS["go1"], "ppo")
 
-    def record(prefix, parts):
+    def result(candidate, seed):
+        """The 3rd earns most by standing, the 5th is lucky on the search's seed, and the 9th is steady."""
+        earned = {3: 30.0, 5: 25.0 if seed == 100 else 10.0, 9: 20.0}.get(candidate, 0.0)
+        return {"return": earned, design.ERROR: 0.8 if candidate == 3 else 0.1, "fall_rate": 0.0}
+
+    def record(parts):
         rows = [
-            {"experiment": name, "point": point, "seed": seed, "return": float(weights == best)}
-            for name, table in [x for x in design.experiments() if x[0].startswith(prefix)][:parts]
+            {"experiment": name, "point": point, "seed": seed} | result(candidates.index(weights), seed)
+            for name, table in [x for x in design.experiments() if x[0].startswith("go1-ppo")][:parts]
             for point, weights in enumerate(table["grid"]["reward_weights"])
             for seed in table["seeds"]
         ]
         pd.DataFrame(rows).to_csv(tmp_path / "study" / "results.csv")
 
-    record("go1-ppo", 3)
-    assert design.winner("go1", "ppo") is None
-    record("go1-ppo", 4)
+    record(3)
+    assert design.finalists("go1", "ppo") == []
+    record(6)
+    assert design.finalists("go1", "ppo") == [5, 9] and design.winner("go1", "ppo") is None
+    record(7)
     assert design.winner("go1", "ppo") == 9
-    record("go1-ppo", 7)
+    record(8)
     assert tables.methods("go1")["PPO"]["seed"].tolist() == list(range(8)) and tables.methods("go1")[tables.TUNED].empty
-    record("go1-ppo", 8)
-    assert tables.methods("go1")[tables.TUNED]["return"].tolist() == [1.0] * 8
+    record(9)
+    assert tables.methods("go1")[tables.TUNED]["return"].tolist() == [20.0] * 8
 
 
 def test_a_share_is_of_interquartile_means_above_chance_and_counts_a_diverged_run(script, monkeypatch):
     tables = script("study.tables")
-    returns = {"PPO": [0, 0, 30, 30, 30, 30, 99, 99], tables.GDPO: [None, None, None, 20, 20, 20, 500, 500]}
-    monkeypatch.setattr(tables, "methods", lambda _: {k: pd.DataFrame({"return": x}) for k, x in returns.items()})
     monkeypatch.setattr(tables, "random_return", lambda _: 10.0)
-    assert tables.shares().loc["hopper", "PPO"].startswith("38% ")  # The middle gains: 0, 10, 10, 10 against 20 each.
-    assert set(tables.resampled(np.array([1.0, 3.0]), np.random.default_rng(0))) == {1.0, 2.0, 3.0}
+
+    def share(*returns):
+        return tables.share(tables.ROBOTS["hopper"], *(pd.DataFrame({"return": x}, dtype=float) for x in returns))
+
+    # The middle gains are 0, 10, 10, 10 against 20 each.
+    assert share([None, None, None, 20, 20, 20, 500, 500], [0, 0, 30, 30, 30, 30, 99, 99])[0] == pytest.approx(37.5)
+    assert share([19, 20, 21], [30, 30, 30]) == pytest.approx((50, 100 * 4.303 / np.sqrt(3) / 20), rel=1e-3)
+
+
+def test_a_run_does_its_task_from_when_it_both_tracks_and_stays_up(script, tmp_path):
+    design, folder = script("study.design"), Folder(tmp_path)
+    curves = {design.ERROR: [1.2, 0.3, 0.3, 0.3, 1.2, 1.2, 1.2, 1.2], "fall_rate": [0, 1, 0, 0, 0, 0, 0, 0]}
+    pd.DataFrame({"run": [0] * 4 + [1] * 4, "env_steps": [10, 20, 30, 40] * 2, **curves}).to_csv(folder.metrics)
+    folder.summary.write_text('{"train_seconds": 6, "runs": []}', "utf-8")
+    columns = design.more_columns("hopper-gdpo", folder)
+    assert columns["steps_to_task"].fillna(-1).tolist() == [30, -1] and columns["seconds"].tolist() == [3, 3]
+
+
+@pytest.mark.slow
+def test_the_ablated_fork_is_gdpo_until_a_part_is_left_out(script):
+    ablated, env = script("study.ablated"), envs.make("task/hopper-velocity")
+    settings = {"total_steps": 20 * 512, "num_envs": 16, "minibatches": 2, "epochs": 1, "hidden_sizes": (8,)}
+    train = jax.jit(lambda config, file: file.make_train(config, env)(jax.random.key(0))[0].actor, static_argnums=1)
+
+    def actor(left_out):
+        kept = {part: float(part != left_out) for part in ablated.PARTS}
+        return ravel_pytree(train(ablated.Config(**settings, kept=kept), ablated))[0]
+
+    whole = actor(None)
+    np.testing.assert_allclose(whole, ravel_pytree(train(gdpo.Config(**settings), gdpo))[0], atol=1e-5)
+    for part in ("gradients", "offsets", "centring", "wait", "noise"):
+        assert np.abs(actor(part) - whole).max() > 1e-4, part
+    past = falls.start()._replace(ramp=falls.Ramp(*np.float32([0.5, 1, 0, 9, 0.3])))  # Far below its best.
+    for kept, height in ((1.0, 0.3), (0.0, 0.7)):
+        ramp = ablated.remembered(ablated.Config(kept={"guard": kept}), past).ramp
+        assert falls.climb(ramp, 1.0, 0.4).height == pytest.approx(height)
 
 
 @pytest.mark.slow

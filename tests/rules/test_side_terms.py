@@ -137,6 +137,16 @@ def test_the_noise_is_kept_in_a_falling_band_but_never_raised():
     assert steered["bias"] == 9 and (free["log_std"] == after["params"]["log_std"]).all()
 
 
+@pytest.mark.parametrize(("first", "held"), [(0.5, 0.5), (0.7, 0.7), (1.0, 0.7)])
+def test_a_falling_robots_noise_is_held_but_a_large_one_still_falls(first, held):
+    params = {"params": {"log_std": jnp.log(jnp.array([2.0]))}}
+
+    def top(progress):  # With so high a power, the held curve stays at its start.
+        return np.exp(noise.narrowed(params, params, first, 0.1, progress, True, 50.0)["params"]["log_std"])
+
+    assert top(0.0) == pytest.approx(first) and top(0.3) == pytest.approx(held)
+
+
 class Walk(probes.Counter):
     """Ends after ten steps, and pays `reward(steps left)`."""
 
