@@ -81,7 +81,7 @@ class Recorder:
 
     def _begin_trial(self, case: Case) -> tuple[episodes.Trial, Any]:
         trial = episodes.begin_trial(self.env, *self._policy_and_key(case), jnp.arange(1), 1)
-        return trial, jax.vmap(self._scene)(trial.episodes.state)
+        return trial, jax.vmap(self._scene, axis_size=1)(trial.episodes.state)
 
     def _play_on(self, case: Case, trial: episodes.Trial) -> tuple[episodes.Trial, Any]:
         def one_step(before: episodes.Trial) -> tuple[episodes.Trial, Any]:
