@@ -17,7 +17,7 @@ Weights = dict[str, float]
 HERE = Path(__file__).resolve().parent
 ERROR = "metrics/tracking_error"
 EPISODES, RESCALINGS, RUNS_IN_A_PART, SEARCH_SEED = 128, 32, 4, 100
-FIRST_GDPO_SEED = 20  # Its results on lower seeds were known when the rule was last changed.
+FIRST_GDPO_SEED = 30  # Its results on lower seeds were known when the rule was last changed.
 # Each baseline's own setting, and the range of the factor that its search gives to all the varied terms together.
 BASELINES = {"ppo": ({}, (0.03, 3.0)), "normalised": ({"reward_normalization": "z_score"}, (0.003, 1.0))}
 

@@ -135,7 +135,7 @@ def auto(side_pull: Any) -> Rule:
         if groups.side:
             # By default each of n side groups gets 0.4 of the task's pull, which adds up to 0.4 √n if they disagree.
             most = 0.4 * jnp.sqrt(jnp.sum(priorities * groups.is_side > 0)) if side_pull is None else side_pull
-            first = 0.33 * jnp.minimum(most, 1.0) * (1 - evidence.falls.unsteady)
+            first = 0.33 * jnp.minimum(most, 1.0)
             pull = first + (most - first) * evidence.falls.ramp.height
             sides = moments.divide(priorities * groups.is_side, jnp.sqrt(jnp.diag(gram)))
             weights += sides * moments.divide(pull * gradients.length(weights, gram), gradients.length(sides, gram))

@@ -34,11 +34,10 @@ class Falls(NamedTuple):
     goals: Moments  # Of whether recent terminations were goals.
     ramp: Ramp
     falling: Moments  # Of whether recent episodes ended in a fall.
-    unsteady: Array  # From 0 to 1. The side terms, and the end of the exploration, wait while it is high.
 
 
 def start() -> Falls:
-    return Falls(moments.empty(), Ramp(*jnp.zeros(5, jnp.float32)), moments.empty(), jnp.float32(0))
+    return Falls(moments.empty(), Ramp(*jnp.zeros(5, jnp.float32)), moments.empty())
 
 
 def charge(past: Falls, groups: RewardGroups, reward: Array, steps: Any, horizon: Array, clock: Clock) -> Any:
@@ -48,17 +47,16 @@ def charge(past: Falls, groups: RewardGroups, reward: Array, steps: Any, horizon
     at_goal = endings.at_goal(steps, steps.rewards, steps.terminated, groups.term_weights, groups.is_task_term)
     goals = _recent(past.goals, at_goal, steps.terminated)
     falling = _recent(past.falling, steps.terminated & ~at_goal, steps.finished)
-    unsteady = unsteadiness(falling.mean, clock.planned)
 
     usual = moments.measure(reward, steps.valid)
     fall_rate, end_rate = (moments.mean(x, steps.valid) for x in (steps.terminated & ~at_goal, steps.terminated))
     level = worth(jnp.sum(usual.mean * groups.is_task), fall_rate, end_rate, horizon)
-    ramp = climb(past.ramp, level, clock.planned, 1 - unsteady)
+    ramp = climb(past.ramp, level, clock.planned, 1 - unsteadiness(falling.mean, clock.planned))
 
     share_of_falls = (1 - goals.mean) * (goals.weight > 0)
     per_step = share_of_falls * offsets(usual, groups.is_task, groups.is_side, ramp.height)
     steps_paid = jnp.where(at_goal, horizon, 1.0)  # A goal loses none of them.
-    return reward + per_step * steps_paid[..., None], Falls(goals, ramp, falling, unsteady)
+    return reward + per_step * steps_paid[..., None], Falls(goals, ramp, falling)
 
 
 def _recent(past: Moments, happened: Array, counted: Array) -> Moments:
@@ -67,9 +65,10 @@ def _recent(past: Moments, happened: Array, counted: Array) -> Moments:
 
 
 def unsteadiness(share_of_falls: Array, progress: Array) -> Array:
-    """A robot that falls in most episodes has not found its gait. Costs and less noise would only teach it to stand.
+    """A robot that falls in most episodes has not found its gait, and heavier costs would only teach it to stand.
 
-    One that always falls must still get its side terms, so the waiting ends after about half of the run.
+    So the ramp waits. The first pull stays, since a term such as posture is what keeps some robots up. One that always
+    falls must still get its side terms, so the waiting ends after about half of the run.
     """
     waiting = jnp.interp(progress, jnp.array(PATIENCE), jnp.array([1.0, 0.0]))
     return waiting * jnp.interp(share_of_falls, jnp.array(FALLING), jnp.array([0.0, 1.0]))

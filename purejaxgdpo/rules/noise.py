@@ -12,8 +12,6 @@ from purejaxgdpo.core.jax_helpers import path_name
 from purejaxgdpo.rules.weightings import Evidence
 
 SHAPE, BAND = 0.55, 1.2  # The noise falls fastest at first, and ends within this factor of its aim.
-UNSTEADY_SHAPE = 1.3  # It falls later while the robot has no gait.
-MOST_HELD = 0.7  # But from no more than this: a larger noise throws a robot over by itself, and so prolongs the wait.
 
 
 def led(before: Any, after: Any, first: ArrayLike, last: ArrayLike | None, evidence: Evidence, is_on: Array) -> Any:
@@ -21,23 +19,16 @@ def led(before: Any, after: Any, first: ArrayLike, last: ArrayLike | None, evide
     if not evidence.groups.side or last is None:
         return after
     is_dense = (evidence.falls.goals.mean < 0.5) & jnp.all(evidence.hearing.speaking | ~evidence.groups.is_task)
-    shape = SHAPE + (UNSTEADY_SHAPE - SHAPE) * evidence.falls.unsteady
-    return narrowed(before, after, first, last, evidence.clock.planned, is_dense & is_on, shape)
+    return narrowed(before, after, first, last, evidence.clock.planned, is_dense & is_on)
 
 
-def narrowed(
-    before: Any, after: Any, first: ArrayLike, last: ArrayLike, progress: Array, active: Array, shape: Any = SHAPE
-) -> Any:
+def narrowed(before: Any, after: Any, first: ArrayLike, last: ArrayLike, progress: Array, active: Array) -> Any:
     """An actor's parameters `after` an update, with `log_std` inside a band that falls from `first` to `last`.
 
     A deviation that was below the band `before`, as a fine-tuned policy's is, is not raised.
     """
-
-    def curve(start: ArrayLike, share: Array) -> Array:
-        return (1 - share) * jnp.log(start) + share * jnp.log(jnp.minimum(start, last))
-
-    usual, share = (jnp.clip(progress, 0.0, 1.0) ** power for power in (SHAPE, shape))
-    middle = jnp.maximum(curve(first, usual), curve(jnp.minimum(first, MOST_HELD), share))
+    share = jnp.clip(progress, 0.0, 1.0) ** SHAPE
+    middle = (1 - share) * jnp.log(first) + share * jnp.log(jnp.minimum(first, last))
     low, high = middle - share * np.log(BAND), middle + share * np.log(BAND)
 
     def inside(path: Any, old: Array, new: Array) -> Array:

@@ -61,10 +61,10 @@ def test_the_gram_matrix_is_debiased_follows_the_scale_and_forgets_a_silent_grou
     np.testing.assert_allclose(np.diag(third), [6.25, 4])
 
 
-def auto_weights(priorities, gram, pull, height=1.0, unsteady=0.0):
+def auto_weights(priorities, gram, pull, height=1.0):
     """Over that of the first group, which is the task."""
     groups = rewards.partition("abcd", {}).with_task(np.arange(4) == 0)
-    fallen = falls.Falls(None, falls.start().ramp._replace(height=height), None, unsteady)
+    fallen = falls.Falls(None, falls.start().ramp._replace(height=height), None)
     seen, rule = evidence([1] * 4)._replace(groups=groups, gram=jnp.float32(gram), falls=fallen), gdpo.auto(pull)
     weights = np.array(rule.update(rule.init(4), jnp.float32(priorities), seen)[0])
     assert np.linalg.norm(weights) == pytest.approx(1, 1e-5)
@@ -97,11 +97,9 @@ def test_the_ramp_waits_rises_and_retreats_while_the_task_has_lost_its_gain():
     np.testing.assert_allclose(heights, [0, 0, 0.2, 0.4, 0.6, 0.4, 0.2, 0, 0], atol=1e-6)
 
 
-def test_the_side_terms_and_the_noise_wait_for_a_robot_that_falls_but_not_for_ever():
+def test_the_ramp_waits_for_a_robot_that_falls_but_not_for_ever():
     cases = [(1, 0), (0.65, 0.3), (0.3, 0.1), (1, 0.5), (1, 0.7)]  # Shares of falls and of the run.
     np.testing.assert_allclose([falls.unsteadiness(*jnp.float32(x)) for x in cases], [1, 0.5, 0, 0.5, 0], atol=1e-6)
-    weights = [auto_weights([1, 1, 0, 0], np.eye(4), 2.0, 0, unsteady)[1] for unsteady in (1, 0.5)]
-    np.testing.assert_allclose(weights, [0, 0.165], rtol=1e-5)
     ramp = falls.start().ramp._replace(progress=jnp.float32(0.2))
     assert falls.climb(ramp, jnp.float32(1), jnp.float32(0.3), pace=0.25).height == pytest.approx(0.05)
 
@@ -135,16 +133,6 @@ def test_the_noise_is_kept_in_a_falling_band_but_never_raised():
     steered, free = (noise.narrowed(before, after, 1.0, 0.1, jnp.float32(1), x)["params"] for x in (True, False))
     np.testing.assert_allclose(np.exp(steered["log_std"]), [0.12, 0.11, 0.1 / 1.2, 0.01], rtol=1e-5)
     assert steered["bias"] == 9 and (free["log_std"] == after["params"]["log_std"]).all()
-
-
-@pytest.mark.parametrize(("first", "held"), [(0.5, 0.5), (0.7, 0.7), (1.0, 0.7)])
-def test_a_falling_robots_noise_is_held_but_a_large_one_still_falls(first, held):
-    params = {"params": {"log_std": jnp.log(jnp.array([2.0]))}}
-
-    def top(progress):  # With so high a power, the held curve stays at its start.
-        return np.exp(noise.narrowed(params, params, first, 0.1, progress, True, 50.0)["params"]["log_std"])
-
-    assert top(0.0) == pytest.approx(first) and top(0.3) == pytest.approx(held)
 
 
 class Walk(probes.Counter):
