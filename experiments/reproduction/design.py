@@ -34,7 +34,7 @@ CONTROL_SUITE = {
     task: Row(task, published, {"env": f"playground/{task}", "seeds": 3, "preset_size": "cpu"})
     for task, published in {"CheetahRun": "747", "WalkerRun": "470", "WalkerStand": "976", "HopperStand": "156"}.items()
 }
-# The suite's tasks whose reward is 0 or 1. One seed shows whether the preset finds it.
+# The suite's tasks whose reward is 0 or 1. A swing-up must be found by luck, so it has more seeds.
 SPARSE = (
     *("AcrobotSwingupSparse", "BallInCup", "CartpoleBalanceSparse", "CartpoleSwingupSparse", "FingerSpin"),
     *("FingerTurnEasy", "FingerTurnHard", "PendulumSwingup", "ReacherEasy", "ReacherHard"),
@@ -46,4 +46,5 @@ def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
         for algorithm in row.algorithms:
             yield f"{name}-{algorithm}", {"algorithm": algorithm, **row.table}
     for task in SPARSE:
-        yield f"{task}-ppo", {"algorithm": "ppo", "env": f"playground/{task}", "seeds": 1, "preset_size": "cpu"}
+        seeds = 4 if "Swingup" in task else 1
+        yield f"{task}-ppo", {"algorithm": "ppo", "env": f"playground/{task}", "seeds": seeds, "preset_size": "cpu"}
