@@ -94,8 +94,8 @@ def behaviour() -> pd.DataFrame:
     for name in WALKING:
         found = methods(name)
         rows |= {f"{name}: {title}": _conduct(ROBOTS[name], found[title]) for title in (GDPO, TUNED, "PPO")}
-    for title, algorithm in {GDPO: "gdpo", "PPO": "ppo"}.items():
-        rows[f"humanoid: {title}"] = _conduct(HUMANOID, measured.runs("robots", f"humanoid-{algorithm}"))
+    for title, method in {GDPO: "gdpo", f"{GDPO}, no wait": "no-wait", "PPO": "ppo"}.items():
+        rows[f"humanoid: {title}"] = _conduct(HUMANOID, measured.runs("robots", f"humanoid-{method}"))
     return _frame(rows, "Robot and method")
 
 
@@ -133,7 +133,7 @@ def returns() -> pd.DataFrame:
 
 def _spent(steps: float, runs: pd.DataFrame, budget: int) -> str:
     minutes = steps / budget * runs["seconds"].mean() / 60
-    return f"{steps / 1e6:.{int(steps < 1e7)}f}M, {minutes:.{int(minutes < 10)}f} min" if steps < np.inf else "never"
+    return f"{steps / 1e6:.{int(steps < 1e7)}f}M, {minutes:.2g} min" if steps < np.inf else "never"
 
 
 def _until_done(runs: pd.DataFrame, budget: int) -> str:
@@ -192,8 +192,7 @@ def original_ablations() -> pd.DataFrame:
         return {
             "halfcheetah: return": _return(design.DENSE, dense),
             "halfcheetah: m/s": _cell(dense[ERROR], 2),
-            "MountainCar: goals, %": _cell(sparse["goal"], 0),  # A goal pays 100.
-            "MountainCar: return": _return(design.SPARSE, sparse),
+            "MountainCar: seeds that reach the goal": _count(sparse["goal"] > 50),  # A goal pays 100.
         }
 
     rows = {title: row(_runs(f"ablation-{x}"), _runs(f"sparse-{x}")) for x, title in ORIGINAL_PARTS.items()}
