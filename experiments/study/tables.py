@@ -132,8 +132,9 @@ def returns() -> pd.DataFrame:
 
 
 def _spent(steps: float, runs: pd.DataFrame, budget: int) -> str:
-    minutes = steps / budget * runs["seconds"].mean() / 60
-    return f"{steps / 1e6:.{int(steps < 1e7)}f}M, {minutes:.2g} min" if steps < np.inf else "never"
+    seconds = steps / budget * runs["seconds"].mean()
+    time = f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+    return f"{steps / 1e6:.{int(steps < 1e7)}f}M, {time}" if steps < np.inf else "never"
 
 
 def _until_done(runs: pd.DataFrame, budget: int) -> str:
