@@ -247,6 +247,8 @@ def _ablations() -> Iterator[tuple[str, Table]]:
     yield f"{PULLED}-pulls", _table(pulled, "gdpo", {}, RULE_SEEDS, side_pull=PULLS)
     yield f"{PULLED}-unguarded", _table(pulled, fork, unguarded, RULE_SEEDS)
     yield f"{PULLED}-bare", _table(pulled, "gdpo", BARE, RULE_SEEDS)
+    costs_only = _QUADRUPED._replace(env=str(_QUADRUPED.raw_env))  # The walkers' rewards already pay for staying up.
+    yield "quadruped-no-offsets", _table(costs_only, fork, {"kept": {"offsets": 0.0}}, RULE_SEEDS[:2])
     for part, config in _original(FIXED, EQUAL).items():
         yield f"ablation-{part}", _table(DENSE, "gdpo", config, range(DENSE.seeds))
     for part, config in (_original(_SPARSE_FIXED, _SPARSE_EQUAL) | {"auto": {"task": ["goal"]}}).items():
