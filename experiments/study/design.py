@@ -187,6 +187,14 @@ def winner(name: str, baseline: str) -> int | None:
     return _ranked(ROBOTS[name], pd.concat([tried[tried["point"].isin(best)], further]))[0]
 
 
+def second_choice(name: str) -> int | None:
+    """The search's closest tracker, where most seeds of PPO's winner fail the task."""
+    robot, won = ROBOTS[name], measured.runs("study", f"{name}-ppo-{winner(name, 'ppo')}")
+    if won.empty or np.isinf(robot.standing_error) or does_the_task(robot, won).mean() >= 0.5:
+        return None
+    return int(measured.runs("study", f"{name}-ppo-search").set_index("point")[ERROR].idxmin())
+
+
 def _table(robot: Robot, algorithm: str, config: Table, seeds: Sequence[int], **grid: Sequence[Any]) -> Table:
     return {
         "algorithm": algorithm,
@@ -226,6 +234,8 @@ def _baseline(name: str, robot: Robot, baseline: str) -> Iterator[tuple[str, Tab
         yield stage("final", best, robot.searches[baseline].final_seeds)
     if (point := winner(name, baseline)) is not None and (point or robot.raw_env):
         yield stage(point, [point], range(robot.seeds))
+    if baseline == "ppo" and (point := second_choice(name)) is not None:
+        yield stage("closest", [point], range(robot.seeds))
 
 
 def _comparison(name: str, robot: Robot) -> Iterator[tuple[str, Table]]:

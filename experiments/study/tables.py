@@ -94,8 +94,9 @@ def behaviour() -> pd.DataFrame:
     for name in WALKING:
         found = methods(name)
         rows |= {f"{name}: {title}": _conduct(ROBOTS[name], found[title]) for title in (GDPO, TUNED, "PPO")}
-        if len(ablated := _runs(f"{name}-no-offsets")):
-            rows[f"{name}: {GDPO}, no offsets"] = _conduct(ROBOTS[name], ablated)
+        for title, method in {"PPO, tuned for tracking": "ppo-closest", f"{GDPO}, no offsets": "no-offsets"}.items():
+            if len(runs := _runs(f"{name}-{method}")):
+                rows[f"{name}: {title}"] = _conduct(ROBOTS[name], runs)
     for title, method in {GDPO: "gdpo", f"{GDPO}, no wait": "no-wait", "PPO": "ppo"}.items():
         rows[f"humanoid: {title}"] = _conduct(HUMANOID, measured.runs("robots", f"humanoid-{method}"))
     return _frame(rows, "Robot and method")
