@@ -88,6 +88,18 @@ def test_a_winner_does_the_task_on_further_seeds_and_counts_only_when_whole(scri
     assert tables.methods("go1")[tables.TUNED]["return"].tolist() == [20.0] * 8
 
 
+@pytest.mark.parametrize(("errors", "choice"), [([0.5, 0.5, 1.1, 1.1], None), ([0.5, 1.1, 1.1, 1.1], 1)])
+def test_a_winner_that_mostly_fails_is_joined_by_the_closest_tracker(script, monkeypatch, errors, choice):
+    design = script("study.design")
+    recorded = {
+        "hopper-ppo-search": pd.DataFrame({"point": [0, 1, 2], design.ERROR: [0.9, 0.3, 0.6]}),
+        "hopper-ppo-2": pd.DataFrame({design.ERROR: errors, "fall_rate": 0.0}),
+    }
+    monkeypatch.setattr(script("measured"), "runs", lambda _, name: recorded[name])
+    monkeypatch.setattr(design, "winner", lambda *_: 2)
+    assert design.second_choice("hopper") == choice
+
+
 def test_a_share_is_of_interquartile_means_above_chance_and_counts_a_diverged_run(script, monkeypatch):
     tables = script("study.tables")
     monkeypatch.setattr(tables, "random_return", lambda _: 10.0)
