@@ -38,9 +38,12 @@ class Recording(NamedTuple):
     def from_the_start(self) -> "Recording":
         """With a first row for the reset, in which nothing is done or paid."""
         (physics, states), rows = self.start, self[1:-1]
-        blank = Recording(self.env, *jax.tree.map(lambda x: np.zeros_like(x[:1]), rows), self.start)
+        blank = self._with_rows(jax.tree.map(lambda x: np.zeros_like(x[:1]), rows))
         first = blank._replace(physics=blank.physics | physics, states=states, next_observations=self.observations[:1])
-        return Recording(self.env, *jax.tree.map(lambda *x: np.concatenate(x), first[1:-1], rows), self.start)
+        return self._with_rows(jax.tree.map(lambda *x: np.concatenate(x), first[1:-1], rows))
+
+    def _with_rows(self, rows: tuple[Any, ...]) -> "Recording":
+        return Recording._make((self.env, *rows, self.start))
 
     @property
     def seconds(self) -> float | None:
@@ -73,7 +76,7 @@ class Recorder:
             parts.append(jax.device_get(part))
         valid, rows = jax.tree.map(lambda *x: np.concatenate(x), *parts)
         rows = jax.tree.map(lambda x: x[: int(min(valid.sum(), limit))], rows)
-        return Recording(self.env, *rows, jax.device_get(start))
+        return Recording._make((self.env, *rows, jax.device_get(start)))
 
     def _policy_and_key(self, case: Case) -> tuple[Any, Array]:
         key = training.evaluation_key(jax.random.key(case.seed))
