@@ -16,6 +16,8 @@ class State(environment.EnvState):
 
 
 class Cart(environment.Environment):
+    task = ("distance",)
+
     def __init__(self, mass: float) -> None:
         self.mass = mass
 

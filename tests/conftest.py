@@ -6,7 +6,7 @@ from importlib import metadata
 
 # Before JAX is imported, and inherited by xdist's workers and by every command that a test starts.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # Most tests compile for longer than they run. XLA's older code generator, which JAX 0.11 has dropped, takes a third.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false" * metadata.version("jax").startswith("0.10.")

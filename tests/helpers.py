@@ -118,6 +118,12 @@ def train_each(algorithm, env, values, settings):
     return jax.jit(jax.vmap(one))(np.array(values, np.float32))
 
 
+def nets_of(algorithm, config, env):
+    groups = [algorithm.make_groups(config, env)] if hasattr(algorithm, "make_groups") else []
+    spaces = [algorithm.preference_space(config, env)] if hasattr(algorithm, "preference_space") else []
+    return algorithm.make_networks(config, env, *groups, *spaces)
+
+
 def flat(tree, row=...):
     return np.concatenate([np.ravel(leaf[row]) for leaf in jax.tree.leaves(tree)])
 

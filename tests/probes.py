@@ -245,6 +245,8 @@ class Runner(Env):
     All terms are costs in raw units, so the reward as written pays for falling, or else for standing still.
     """
 
+    task = ("tracking",)
+
     def __init__(self, can_fall=True):
         self.reward_weights = {"tracking": 1.0, "watts": 1.0, "jerk": 1.0}
         self.action_space, self.max_steps, self.can_fall = Box(-1.0, 1.0, (2,)), 50, can_fall
@@ -286,3 +288,76 @@ def careful():
         return {"gain": action[0], "bump": -1.0 * (action[0] < 0), "goal": 0.0, "effort": -action[1]}
 
     return Bandit(terms)
+
+
+class Overheating(Env):
+    """Each step pays 1, and is hotter than the last whatever it does. A position under −1 is a fall."""
+
+    def __init__(self):
+        self.reward_weights, self.action_space, self.max_steps = {"running": 1.0}, Box(-1.0, 1.0, (1,)), 50
+
+    def reset(self, key):
+        return jnp.zeros(2), jnp.zeros(2)
+
+    def step(self, key, state, action):
+        state = jnp.array([jnp.minimum(state[0] + 0.2 * action[0], 1), state[1] + 0.02])
+        return Step(state, state, {"running": 1.0}, state[0] < -1, metrics={"heat": state[1]})
+
+
+class Shore(Env):
+    """A prize lies 25 steps inland, and the sea 5 steps the other way. Each step costs time, which drowning saves."""
+
+    task = ("prize", "time")
+
+    def __init__(self):
+        self.reward_weights = {"prize": 1.0, "time": 1.0, "effort": 1.0}
+        self.action_space, self.max_steps = Box(-1.0, 1.0, (1,)), 100
+
+    def reset(self, key):
+        place = 0.05 * jax.random.normal(key, (1,))
+        return place, place
+
+    def step(self, key, place, action):
+        place += 0.1 * action
+        has_won, has_drowned = place[0] > 2.5, place[0] < -0.5
+        rewards = {"prize": 10.0 * has_won, "time": -0.1, "effort": -0.01 * action[0] ** 2}
+        return Step(place, place, rewards, has_won | has_drowned, metrics={"drowned": 1.0 * has_drowned})
+
+
+class Beacon(Env):
+    """The task pays only at a spot 50 steps away, which no random walk finds. A side term shows the way."""
+
+    task = ("arrived", "time")
+
+    def __init__(self, time=0.0):
+        self.reward_weights = {"arrived": 1.0, "time": time, "closer": 1.0, "effort": 1.0}
+        self.action_space, self.max_steps = Box(-1.0, 1.0, (2,)), 100
+
+    def reset(self, key):
+        angle = 2 * jnp.pi * jax.random.uniform(key)
+        place = 5 * jnp.array([jnp.cos(angle), jnp.sin(angle)])
+        return place, place
+
+    def step(self, key, before, action):
+        place = before + 0.1 * action
+        distance = jnp.linalg.norm(place)
+        rewards = {"arrived": 1.0 * (distance < 0.3), "time": -1.0, "closer": jnp.linalg.norm(before) - distance}
+        return Step(place, place, rewards | {"effort": -0.01 * jnp.sum(action**2)}, distance < 0.3)
+
+
+def spoiled(value="nan"):
+    return Bandit(lambda action, key: {"gain": action[0], "spoiled": float(value) + 0 * action[0]})
+
+
+class Corridor(Env):
+    """Its only reward lies 40 steps away in episodes of 100, which no random walk reaches."""
+
+    def __init__(self):
+        self.reward_weights, self.action_space, self.max_steps = {"goal": 1.0}, Box(-1.0, 1.0, (1,)), 100
+
+    def reset(self, key):
+        return jnp.zeros(1), jnp.zeros(1)
+
+    def step(self, key, place, action):
+        place = jnp.maximum(place + 0.1 * action, -0.5)
+        return Step(place, place, {"goal": 1.0 * (place[0] > 4)}, place[0] > 4)

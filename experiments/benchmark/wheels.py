@@ -15,7 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 # What training imports beyond those. They come without their own needs, most of which it never imports.
 OURS = """brax mujoco mujoco-mjx playground gymnax gymnasium farama-notifications distrax tfp-nightly dm-tree gast
 decorator jaxopt ml-collections trimesh tyro typeguard docstring-parser tomli-w platformdirs importlib-resources
-moocore cffi pycparser"""
+moocore cffi pycparser tensorboardX crc32c"""
+WITH_THEIR_NEEDS = ("pydantic",)  # It takes only one version of its compiled core.
 REJAX = ("rejax==0.1.3", "gymnax==0.0.9")
 MOST_BYTES = 60e6
 
@@ -33,14 +34,9 @@ def main(arguments: Arguments) -> None:
         sys.exit(f"{arguments.out} exists, and two versions of a wheel can't be installed. Choose another --out.")
     pip = [sys.executable, "-m", "pip", "--quiet"]
     platforms = [f"--platform=manylinux_2_{glibc}_{arguments.processor}" for glibc in range(17, 36)]
-    download = [
-        *pip,
-        "download",
-        "--no-deps",
-        "--only-binary=:all:",
-        f"--python-version={arguments.python}",
-        *platforms,
-    ]
+    download = [*pip, "download", "--only-binary=:all:", f"--python-version={arguments.python}", *platforms]
+    subprocess.run([*download, "--dest", arguments.out, *WITH_THEIR_NEEDS], check=True)
+    download.append("--no-deps")
     pinned = ["--constraint", ROOT / "constraints.txt"]
     subprocess.run([*download, *pinned, "--dest", arguments.out, *OURS.split(), *arguments.also], check=True)
     subprocess.run([*download, "--dest", arguments.out / "rejax", *REJAX], check=True)

@@ -11,10 +11,13 @@ Where the step limit or the end of the batch cuts an episode short, V stands in 
 """
 
 from dataclasses import field
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import optax
+from flax import struct
 from jax import Array
 
 from purejaxgdpo.core import (
@@ -66,21 +69,27 @@ class Config:
     estimator: Literal["monte_carlo", "td"] = "monte_carlo"  # The advantage.
 
 
-class State(NamedTuple):
+class State(struct.PyTreeNode):
     actor: Params
     critic: Params
-    opt_states: tuple[Any, ...]
+    opt_states: tuple[optax.OptState, ...]
     observation_stats: Moments | None
     return_stats: Moments
     envs: batch.Batch
 
 
-def make_actor(config: Config, env: Env) -> Any:
-    layers = config.hidden_sizes, config.activation, config.initial_std
-    return networks.Actor(env.action_space, env.actor_inputs, *layers, networks.stem(env))
+def make_actor(config: Config, env: Env) -> networks.Actor:
+    return networks.Actor(
+        space=env.action_space,
+        inputs=env.actor_inputs,
+        hidden_sizes=config.hidden_sizes,
+        activation=config.activation,
+        initial_std=config.initial_std,
+        stem=networks.stem(env),
+    )
 
 
-def make_critic(config: Config, env: Env) -> Any:
+def make_critic(config: Config, env: Env) -> networks.Critic:
     return networks.Critic(1, config.hidden_sizes, config.activation, networks.stem(env))
 
 
@@ -104,10 +113,10 @@ def roll_out(config: Config, env: Env, state: State, key: Array) -> tuple[State,
         return make_actor(config, env).apply(state.actor, seen), memory
 
     envs, _, steps = batch.roll_out(env, state.envs, None, decide, config.rollout_steps, config.squash_actions, key)
-    return state._replace(envs=envs), steps
+    return state.replace(envs=envs), steps
 
 
-def estimate(config: Config, env: Env, state: State, steps: Transition) -> returns.Estimates:
+def estimate_advantages(config: Config, env: Env, state: State, steps: Transition) -> returns.Estimates:
     """The two estimators are the two ends of GAE."""
 
     def value(observation: Array, memory: None) -> Array:
@@ -116,7 +125,8 @@ def estimate(config: Config, env: Env, state: State, steps: Transition) -> retur
 
     weights = rewards.term_weights(env.reward_weights, config.reward_weights)
     reward = rewards.weighted_sum(steps.rewards, weights[:, None])
-    return returns.estimate(value, reward, steps, config.gamma, {"monte_carlo": 1.0, "td": 0.0}[config.estimator])
+    gae_lambda = 1.0 if config.estimator == "monte_carlo" else 0.0
+    return returns.estimate(value, reward, steps, config.gamma, gae_lambda)
 
 
 def actor_loss(actor: Params, config: Config, env: Env, samples: Samples) -> tuple[Array, Metrics]:
@@ -133,7 +143,7 @@ def critic_loss(critic: Params, config: Config, env: Env, samples: Samples) -> t
 
 def update(config: Config, env: Env, state: State, key: Array, iteration: Array) -> tuple[State, Metrics]:
     state, steps = roll_out(config, env, state, key)
-    estimates = estimate(config, env, state, steps)
+    estimates = estimate_advantages(config, env, state, steps)
 
     # Rescale the critic, and bring the advantages and the targets into the returns' running units.
     stats = moments.fold(state.return_stats, estimates.return_stats, config.value_decay)
@@ -144,15 +154,16 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     # Take one gradient step, and then move the observation normaliser.
     clock = budget.clock(config, env, iteration)
     rate = optimizers.rate(config.learning_rate, config.anneal_learning_rate, clock.progress)
+    step = partial(optimizers.step, (actor_loss, critic_loss), (config, env), rate, config.max_grad_norm)
     learner = (state.actor, critic), state.opt_states
-    ((actor, critic), opt_states), losses = optimizers.step(
-        (actor_loss, critic_loss), (config, env), rate, config.max_grad_norm, learner, samples
-    )
-    seen = moments.observe(state.observation_stats, steps.observation, steps.valid, env.policy_mirror)
+    learner, losses = step(learner, samples)
+    (actor, critic), opt_states = learner
+    observation_stats = moments.observe(state.observation_stats, steps.observation, steps.valid, env.policy_mirror)
+    state = State(actor, critic, opt_states, observation_stats, stats, state.envs)
 
-    own = {"learning_rate": rate, "explained_variance": estimates.metrics(steps.valid)["explained_variance"][0]}
-    state = State(actor, critic, opt_states, seen, stats, state.envs)
-    return state, episode_metrics(env, steps) | devices.mean(losses) | own
+    metrics = episode_metrics(env, steps) | devices.mean(losses) | {"learning_rate": rate}
+    metrics["explained_variance"] = estimates.metrics(steps.valid)["explained_variance"][0]
+    return state, metrics
 
 
 def policy(config: Config, env: Env, state: State) -> Policy:

@@ -10,10 +10,13 @@ The student does the acting, so it also learns the way back from its own mistake
 
 from dataclasses import field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
+import optax
+from flax import struct
 from jax import Array
 
 from purejaxgdpo.core import budget, configs, minibatches, moments, networks, optimizers, policies, training
@@ -22,7 +25,7 @@ from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Activation, Params
 from purejaxgdpo.core.settings import Count, EnvCount, NonNegative, Positive, Precision, Steps
-from purejaxgdpo.envs import Box
+from purejaxgdpo.envs import Box, Env, teaching
 from purejaxgdpo.envs.rollout import batch, stepping
 from purejaxgdpo.envs.rollout.stepping import Transition
 
@@ -57,12 +60,15 @@ class Config:
     task: tuple[str, ...] = ()  # The terms that are reported as the task. Empty: the environment's.
 
 
-class State(NamedTuple):
+Memories = tuple[networks.Memory | None, chex.ArrayTree]  # The student's and the teacher's.
+
+
+class State(struct.PyTreeNode):
     actor: Params
-    opt_states: tuple[Any, ...]
+    opt_states: tuple[optax.OptState, ...]
     observation_stats: Moments | None
     envs: batch.Batch
-    memory: tuple[networks.Memory | None, Any]  # The student's and the teacher's, with a row for each environment.
+    memory: Memories  # With a row for each environment.
 
 
 class Lessons(NamedTuple):
@@ -72,25 +78,30 @@ class Lessons(NamedTuple):
     memory: networks.Memory | None
 
 
-def make_actor(config: Config, env: Any) -> Any:
+def make_actor(config: Config, env: Env) -> networks.Actor:
     stem = networks.stem(env, config.encoder, config.memory, config.memory_size)
-    layers = config.hidden_sizes, config.activation, config.action_std
-    return networks.Actor(env.action_space, env.actor_inputs, *layers, stem)
+    return networks.Actor(
+        space=env.action_space,
+        inputs=env.actor_inputs,
+        hidden_sizes=config.hidden_sizes,
+        activation=config.activation,
+        initial_std=config.action_std,
+        stem=stem,
+    )
 
 
-def check(config: Config, env: Any) -> None:
+def check(config: Config, env: Env) -> None:
     if not (config.teacher or hasattr(env, "teacher")):
         raise InputError("distill needs a teacher: the run folder of a trained policy, as in --teacher runs/first.")
 
 
-def fresh_memory(config: Config, env: Any, count: int) -> tuple[networks.Memory | None, Any]:
-    if not hasattr(env, "teacher"):
-        raise InputError("From Python, give the environment its teacher: envs.with_teacher(env, load_policy(FOLDER)).")
+def fresh_memory(config: Config, env: Env, count: int) -> Memories:
     own = make_actor(config, env).stem.fresh_memory(count)
-    return own and own._replace(critic=None), jax.vmap(lambda: env.teacher.memory, axis_size=count)()
+    teachers = jax.vmap(lambda: teaching.teacher_of(env).memory, axis_size=count)()
+    return own._replace(critic=None) if own else None, teachers
 
 
-def init(config: Config, env: Any, key: Array) -> State:
+def init(config: Config, env: Env, key: Array) -> State:
     actor_key, env_key = jax.random.split(key)
     actor = make_actor(config, env).init(actor_key, jnp.zeros(env.observation_size))
     envs = batch.start(env, env_key, config.num_envs)
@@ -103,25 +114,25 @@ def init(config: Config, env: Any, key: Array) -> State:
     )
 
 
-def roll_out(config: Config, env: Any, state: State, key: Array) -> tuple[State, Transition, Lessons]:
+def roll_out(config: Config, env: Env, state: State, key: Array) -> tuple[State, Transition, Lessons]:
     """The student acts, and at each step the teacher says what it would have done."""
     noise_key, env_key = jax.random.split(key)
     actor, space, count = make_actor(config, env), env.action_space, len(state.envs.observation)
 
-    def act(memory: Any, observation: Array, noise: Array) -> tuple[Any, Array, Any]:
+    def act(memory: Memories, observation: Array, noise: Array) -> tuple[Memories, Array, tuple[Array, Array]]:
         seen = moments.normalize_observation(observation, state.observation_stats)
         action = space.sample(actor.apply(state.actor, seen, memory[0]), noise)
         own = networks.remember((actor,), (state.actor,), seen, memory[0])
-        theirs, answer = jax.vmap(env.teacher.act, in_axes=(0, 0, None))(memory[1], observation, None)
+        theirs, answer = jax.vmap(teaching.teacher_of(env).act, in_axes=(0, 0, None))(memory[1], observation, None)
         return (own, theirs), space.to_env(action, config.squash_actions), (seen, answer)
 
     noise, fresh = space.noise(noise_key, config.rollout_steps, count), fresh_memory(config, env, count)
     envs, memory, records, steps = batch.collect(env, state.envs, state.memory, act, noise, env_key, fresh)
     seen, answers = records
-    return state._replace(envs=envs, memory=memory), steps, Lessons(seen, answers, steps.valid, steps.memory[0])
+    return state.replace(envs=envs, memory=memory), steps, Lessons(seen, answers, steps.valid, steps.memory[0])
 
 
-def actor_loss(actor: Params, config: Config, env: Any, lessons: Lessons) -> tuple[Array, Metrics]:
+def actor_loss(actor: Params, config: Config, env: Env, lessons: Lessons) -> tuple[Array, Metrics]:
     space = env.action_space
     logits = make_actor(config, env).apply(actor, lessons.observation, lessons.memory, config.rollout_steps)
     if not isinstance(space, Box):
@@ -135,23 +146,26 @@ def actor_loss(actor: Params, config: Config, env: Any, lessons: Lessons) -> tup
     return loss, {"imitation_error": jnp.sqrt(loss)}
 
 
-def update(config: Config, env: Any, state: State, key: Array, iteration: Array) -> tuple[State, Metrics]:
+def update(config: Config, env: Env, state: State, key: Array, iteration: Array) -> tuple[State, Metrics]:
     rollout_key, shuffle_key = jax.random.split(key)
     clock = budget.clock(config, env, iteration)
     state, steps, lessons = roll_out(config, env, state, rollout_key)
     rate = optimizers.rate(config.learning_rate, config.anneal_learning_rate, clock.progress)
     step = partial(optimizers.step, (actor_loss,), (config, env), rate, config.max_grad_norm)
-    learner, passes = ((state.actor,), state.opt_states), (config.epochs, config.minibatches)
-    ((actor,), opt_states), losses = minibatches.train(step, learner, lessons, shuffle_key, *passes, clock.warming_up)
-    seen = moments.observe(state.observation_stats, steps.observation, steps.valid, env.policy_mirror)
-    state = state._replace(actor=actor, opt_states=opt_states, observation_stats=seen)
+    learner = (state.actor,), state.opt_states
+    learner, losses = minibatches.train(
+        step, learner, lessons, shuffle_key, config.epochs, config.minibatches, skip=clock.warming_up
+    )
+    (actor,), opt_states = learner
+    observation_stats = moments.observe(state.observation_stats, steps.observation, steps.valid, env.policy_mirror)
+    state = state.replace(actor=actor, opt_states=opt_states, observation_stats=observation_stats)
     return state, stepping.episode_metrics(env, steps) | losses | {"learning_rate": rate}
 
 
-def policy(config: Config, env: Any, state: State) -> Policy:
+def policy(config: Config, env: Env, state: State) -> Policy:
     return policies.actor_policy(make_actor(config, env), state.actor, state.observation_stats, config.squash_actions)
 
 
-def make_train(config: Config, env: Any) -> Train:
+def make_train(config: Config, env: Env) -> Train:
     """A pure `train(key)`, for an environment from `envs.with_teacher`. Jit it; vmap it over keys."""
     return training.train_function(config, env, init, update, check)

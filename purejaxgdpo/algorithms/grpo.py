@@ -13,10 +13,12 @@ Every step of an episode gets its A. With ρ = π(a|s) / π_old(a|s):
 from collections.abc import Mapping
 from dataclasses import field
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import optax
+from flax import struct
 from jax import Array
 
 from purejaxgdpo.core import (
@@ -78,16 +80,22 @@ class Config:
     condition_floors: Mapping[str, float] = field(default_factory=dict)  # By k: R_k otherwise. 0, or a cost's worst.
 
 
-class State(NamedTuple):
+class State(struct.PyTreeNode):
     actor: Params
-    opt_state: Any
+    opt_state: optax.OptState
     observation_stats: Moments | None
     reference: tuple[Params, Moments | None] | None  # A frozen π_ref, with its own normaliser.
 
 
-def make_actor(config: Config, env: Env) -> Any:
-    layers = config.hidden_sizes, config.activation, config.initial_std
-    return networks.Actor(env.action_space, env.actor_inputs, *layers, networks.stem(env))
+def make_actor(config: Config, env: Env) -> networks.Actor:
+    return networks.Actor(
+        space=env.action_space,
+        inputs=env.actor_inputs,
+        hidden_sizes=config.hidden_sizes,
+        activation=config.activation,
+        initial_std=config.initial_std,
+        stem=networks.stem(env),
+    )
 
 
 def check(config: Config, env: Env) -> None:
@@ -174,9 +182,8 @@ def episode_advantages(config: Config, env: Env, steps: Transition) -> Array:
     alike = rewards.without(dict.fromkeys(env.terms, 1.0), env.remainder_term)
     weights = rewards.term_weights(alike if config.decoupled else env.reward_weights, config.reward_weights)
     method = decoupled_advantages if config.decoupled else grpo_advantages
-    advantages = method(
-        term_returns, weights, steps.valid[0].reshape(-1, size), config.divide_by_std, config.std_eps
-    ).ravel()
+    valid = steps.valid[0].reshape(-1, size)
+    advantages = method(term_returns, weights, valid, config.divide_by_std, config.std_eps).ravel()
     return over_batch(config, advantages, steps) if config.decoupled else advantages
 
 
@@ -188,7 +195,8 @@ def actor_loss(actor: Params, config: Config, env: Env, samples: Samples) -> tup
     surrogate = jnp.minimum(ratio * samples.advantages, clipped * samples.advantages)
     kl = now.kl_divergence(distribution(samples.logits))
     reference_kl = kl if samples.reference_logits is None else now.kl_divergence(distribution(samples.reference_logits))
-    loss = jnp.mean(samples.valid * (-surrogate + config.kl_coef * reference_kl - config.entropy_coef * now.entropy()))
+    objective = surrogate - config.kl_coef * reference_kl + config.entropy_coef * now.entropy()
+    loss = -jnp.mean(samples.valid * objective)
     is_clipped = (ratio - 1) * jnp.sign(samples.advantages) > config.clip_range
     per_step = {"kl": kl, "reference_kl": reference_kl, "clip_fraction": is_clipped}
     return loss, {name: jnp.mean(samples.valid * values) for name, values in per_step.items()}
@@ -201,22 +209,23 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
 
     # Improve the policy. Steps after an episode's end have no weight, and the mean weight is 1.
     reference = policies.reference_logits(make_actor(config, env), state.reference, steps.observation)
-    samples = Samples.of(
-        steps, state.observation_stats, jnp.broadcast_to(advantages, steps.valid.shape), None, reference
-    )
+    step_advantages = jnp.broadcast_to(advantages, steps.valid.shape)
+    samples = Samples.of(steps, state.observation_stats, step_advantages, reference=reference)
     samples = samples._replace(valid=moments.divide(steps.valid, devices.mean(steps.valid.mean())))
     clock = budget.clock(config, env, iteration)
     rate = optimizers.rate(config.learning_rate, config.anneal_learning_rate, clock.progress)
     step = partial(optimizers.step, (actor_loss,), (config, env), rate, config.max_grad_norm)
-    learner, passes = ((state.actor,), (state.opt_state,)), (config.epochs, config.minibatches)
-    ((actor,), (opt_state,)), losses = minibatches.train(step, learner, samples, shuffle_key, *passes)
-    # Last, so that every ρ began at 1.
-    seen = moments.observe(state.observation_stats, steps.observation, steps.valid, env.policy_mirror)
+    learner = (state.actor,), (state.opt_state,)
+    learner, losses = minibatches.train(step, learner, samples, shuffle_key, config.epochs, config.minibatches)
+    (actor,), (opt_state,) = learner
+    # The normaliser moves last, so that every ratio starts at 1.
+    observation_stats = moments.observe(state.observation_stats, steps.observation, steps.valid, env.policy_mirror)
 
-    tied = jnp.ptp(advantages.reshape(-1, config.rollout_group_size), axis=1) == 0
-    own = {"advantage_abs": moments.mean(jnp.abs(advantages), steps.valid[0]), "tied_groups": devices.mean(tied.mean())}
-    metrics = episode_metrics(env, steps) | losses | own | {"learning_rate": rate}
-    return State(actor, opt_state, seen, state.reference), metrics
+    is_tied = jnp.ptp(advantages.reshape(-1, config.rollout_group_size), axis=1) == 0
+    metrics = episode_metrics(env, steps) | losses | {"learning_rate": rate}
+    metrics["advantage_abs"] = moments.mean(jnp.abs(advantages), steps.valid[0])
+    metrics["tied_groups"] = devices.mean(is_tied.mean())
+    return State(actor, opt_state, observation_stats, state.reference), metrics
 
 
 def policy(config: Config, env: Env, state: State) -> Policy:

@@ -11,10 +11,12 @@ The objective is the return up to the step limit, so the baseline sees the clock
 """
 
 from dataclasses import field
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import optax
+from flax import struct
 from jax import Array
 
 from purejaxgdpo.core import (
@@ -66,20 +68,26 @@ class Config:
     exact_discounting: bool = False  # Multiply reward_to_go's and baseline's Ψ_t by γ^t.
 
 
-class State(NamedTuple):
+class State(struct.PyTreeNode):
     actor: Params
     critic: Params | None
-    opt_states: tuple[Any, ...]
+    opt_states: tuple[optax.OptState, ...]
     observation_stats: Moments | None
     return_stats: Moments
 
 
-def make_actor(config: Config, env: Env) -> Any:
-    layers = config.hidden_sizes, config.activation, config.initial_std
-    return networks.Actor(env.action_space, env.actor_inputs, *layers, networks.stem(env))
+def make_actor(config: Config, env: Env) -> networks.Actor:
+    return networks.Actor(
+        space=env.action_space,
+        inputs=env.actor_inputs,
+        hidden_sizes=config.hidden_sizes,
+        activation=config.activation,
+        initial_std=config.initial_std,
+        stem=networks.stem(env),
+    )
 
 
-def make_critic(config: Config, env: Env) -> Any:
+def make_critic(config: Config, env: Env) -> networks.Critic:
     return networks.Critic(1, config.hidden_sizes, config.activation, networks.stem(env, trail=1))
 
 
@@ -141,6 +149,17 @@ def critic_loss(critic: Params, config: Config, env: Env, samples: Samples) -> t
     return 0.5 * jnp.mean(samples.valid * errors**2), {}
 
 
+def optimize(config: Config, env: Env, state: State, samples: Samples, rate: Array) -> tuple[State, Metrics]:
+    losses = (actor_loss,) if state.critic is None else (actor_loss, critic_loss)
+    params = (state.actor,) if state.critic is None else (state.actor, state.critic)
+    learner = params, state.opt_states
+    (stepped, opt_states), metrics = optimizers.step(
+        losses, (config, env), rate, config.max_grad_norm, learner, samples
+    )
+    critic = None if state.critic is None else stepped[1]
+    return state.replace(actor=stepped[0], critic=critic, opt_states=opt_states), metrics
+
+
 def update(config: Config, env: Env, state: State, key: Array, iteration: Array) -> tuple[State, Metrics]:
     steps = roll_out(config, env, state, key)
     to_go = rewards_to_go(config, env, steps)
@@ -148,23 +167,22 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     weights = score_weights(config, env, state, observation, to_go)
 
     # A baseline learns this batch's returns, normalised as in ppo.py.
-    stats, params = state.return_stats, [state.actor]
     if state.critic is not None:
-        stats = moments.fold(stats, moments.measure(to_go, steps.valid), config.value_decay)
-        params.append(networks.preserve_values(state.critic, state.return_stats, stats))
-    samples = Samples.of(steps, state.observation_stats, weights, networks.value_targets(to_go, stats))
+        stats = moments.fold(state.return_stats, moments.measure(to_go, steps.valid), config.value_decay)
+        critic = networks.preserve_values(state.critic, state.return_stats, stats)
+        state = state.replace(critic=critic, return_stats=stats)
+    targets = networks.value_targets(to_go, state.return_stats)
+    samples = Samples.of(steps, state.observation_stats, weights, targets)
 
     # Take one gradient step, and then move the observation normaliser.
     clock = budget.clock(config, env, iteration)
     rate = optimizers.rate(config.learning_rate, config.anneal_learning_rate, clock.progress)
-    ((actor, *critic), opt_states), losses = optimizers.step(
-        (actor_loss, critic_loss), (config, env), rate, config.max_grad_norm, (tuple(params), state.opt_states), samples
-    )
-    seen = moments.observe(state.observation_stats, steps.observation, steps.valid, env.policy_mirror)
+    state, losses = optimize(config, env, state, samples, rate)
+    observation_stats = moments.observe(state.observation_stats, steps.observation, steps.valid, env.policy_mirror)
 
-    own = {"learning_rate": rate, "score_weight_std": moments.measure(weights, steps.valid).std}
-    state = State(actor, critic[0] if critic else None, opt_states, seen, stats)
-    return state, episode_metrics(env, steps) | devices.mean(losses) | own
+    metrics = episode_metrics(env, steps) | devices.mean(losses) | {"learning_rate": rate}
+    metrics["score_weight_std"] = moments.measure(weights, steps.valid).std
+    return state.replace(observation_stats=observation_stats), metrics
 
 
 def policy(config: Config, env: Env, state: State) -> Policy:

@@ -65,6 +65,7 @@ def learning_curves(methods: Sequence[Method]) -> Figure:
     """For methods on one task: the native return, each term's episode sum, how episodes end, and each metric."""
     sums = list(dict.fromkeys(name for method in methods for name in method.returns))
     ends = [name for name in ("episode_length", "fall_rate") if any(name in method.curves for method in methods)]
+    ends += ["goal_rate"] * any(method.curves.filter(["goal_rate"]).any(axis=None) for method in methods)
     metrics = _logged(methods, "metrics/")
     return _curves(methods, [*(sums[:1] if sums == ["return", "rewards/reward"] else sums), *ends, *metrics])
 

@@ -4,6 +4,7 @@ A rule reads one run's curves, without the warm-up, and gives (where, step) for 
 run's final evaluation.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -12,12 +13,13 @@ import numpy as np
 import pandas as pd
 
 from purejaxgdpo.analysis import failures, remedies
-from purejaxgdpo.analysis.failures import Entry, Hits
+from purejaxgdpo.analysis.failures import Entry, Hit, Hits
 from purejaxgdpo.analysis.results import Method
 from purejaxgdpo.runner.storage.folder import bounds_text, gaps_text
 
 _FEWEST_POINTS = 10
 _SEEDS_READ = 8
+_MOST_TERMS = 6  # In `grounds`.
 _WILD_KL = 1.0  # An update that moves the policy this far is no longer learning.
 
 
@@ -29,10 +31,12 @@ class Finding(NamedTuple):
     seeds: str
     cause: str
     remedy: str
+    figures: str = ""  # What shows it, in the first seed that has it.
 
     def __str__(self) -> str:
+        shown = f"{self.symptom} ({self.figures})" if self.figures else self.symptom
         return (
-            f"{self.method}, {self.where}, from step {self.step:,} ({self.seeds} seeds): {self.symptom}. "
+            f"{self.method}, {self.where}, from step {self.step:,} ({self.seeds} seeds): {shown}. "
             f"Likely cause: {self.cause}. Remedy: {self.remedy}."
         )
 
@@ -72,6 +76,11 @@ def _swinging(run: pd.DataFrame, method: Method) -> Hits:
 
 def _climbing(run: pd.DataFrame, method: Method) -> Hits:
     return _lasting(run.filter(["kl"]) > 0.1, 0.05, "the policy")
+
+
+def _too_easy(run: pd.DataFrame, method: Method) -> Hits:
+    if "difficulty" in run and run["difficulty"].max() < 0.9:
+        yield "the curriculum", run["difficulty"].idxmax()
 
 
 def _traded(run: pd.DataFrame, method: Method) -> Hits:
@@ -116,17 +125,23 @@ class Symptom(NamedTuple):
 
 
 _OUTWEIGHED = "the other terms or a limit outweigh the task, or the run was too short"
-OF_RESULTS: dict[Callable[[Entry, Method], Iterator[str]], Symptom] = {
+OF_RESULTS: dict[Callable[[Entry, Method], Iterator[Hit]], Symptom] = {
     failures.falls: Symptom("it falls in most episodes", _OUTWEIGHED, remedies.for_falls),
     failures.stands_still: Symptom("it stands still, or does no better than that", _OUTWEIGHED, remedies.for_standing),
+    failures.never_pays: Symptom(
+        "it never pays", "the policy doesn't get far enough to earn it", remedies.for_standing
+    ),
+    failures.meets_limit_by_falling: Symptom(
+        "it is met only by falling", "it can't be kept up for a whole episode", remedies.for_missed_limit
+    ),
 }
+_LOST = Symptom("it was learned, and then lost", _OUTWEIGHED, remedies.for_standing)
 OF_CURVES: dict[Callable[[pd.DataFrame, Method], Hits], Symptom] = {
     failures.falls_on_purpose: Symptom(
         "it learns to fall, to escape its costs",
         "a step costs more than it pays, so a short episode is best",
         remedies.for_falls,
     ),
-    failures.task_lost: Symptom("it was learned, and then lost", _OUTWEIGHED, remedies.for_standing),
     failures.no_better: Symptom(
         "it is no better than when it began",
         "the steps are of the wrong size or too few, or the weights favour another aim",
@@ -142,6 +157,11 @@ OF_CURVES: dict[Callable[[pd.DataFrame, Method], Hits], Symptom] = {
         "it swings wildly", "it is noisy or sparse, and grouped too finely", lambda _: "lower its weight, or merge it"
     ),
     _climbing: Symptom("the KL climbs", "the steps add up to too much", remedies.for_large_steps),
+    _too_easy: Symptom(
+        "it never reached full difficulty, at which it is evaluated",
+        "too few episodes keep to its bounds",
+        lambda _: "loosen the curriculum's bounds, or set curriculum = true",
+    ),
     _traded: Symptom(
         "it falls while the total rises",
         "it is being traded away",
@@ -149,7 +169,7 @@ OF_CURVES: dict[Callable[[pd.DataFrame, Method], Hits], Symptom] = {
     ),
     _collapsed: Symptom("it collapses in the first updates", "cold statistics, or large steps", remedies.for_collapse),
 }
-_ABOUT_TRENDS = (failures.falls_on_purpose, failures.task_lost, failures.no_better, _traded, _collapsed)
+_ABOUT_TRENDS = (failures.falls_on_purpose, failures.no_better, _traded, _collapsed)
 
 
 def _last_step(method: Method) -> int:
@@ -173,7 +193,7 @@ def _diverged(method: Method) -> dict[int, int]:
 
 
 def _non_finite(method: Method) -> Iterator[Finding]:
-    """However few seeds show it, since the episodes that are left out may be the worst."""
+    """However few seeds show it, since no policy can be trusted in a simulation that blows up."""
     if diverged := _diverged(method):
         symptom, cause = "it diverged", "the gradient steps are too large"
         seeds = f"{len(diverged)} of {len(method.runs)}"
@@ -193,7 +213,7 @@ def _non_finite(method: Method) -> Iterator[Finding]:
         count = len({*broken.get_level_values("run"), *evaluated.index[evaluated > 0]})
         yield Finding(
             method.label,
-            f"{' and '.join(shares)} went NaN or infinite, and are left out of every figure",
+            f"{' and '.join(shares)} went NaN, infinite or past 1e15, and count as falls",
             "the environment",
             int(min(broken.get_level_values("env_steps"), default=_last_step(method))),
             f"{count} of {len(method.runs)}",
@@ -207,6 +227,8 @@ def _missed_limits(method: Method) -> Iterator[Finding]:
         if 2 * len(missed := [target for target in targets if not target["met"]]) >= len(targets):
             values = [target["value"] for target in missed if target["value"] is not None]
             reached = f"it ends at {np.mean(values):.4g}" if values else "it has no value"
+            if greedy := [target["greedy"] for target in missed if target.get("greedy") is not None]:
+                reached += f", or {np.mean(greedy):.4g} with the greedy actions of an export"
             gaps, is_infinite = gaps_text(missed), any("infinite" in target for target in missed)
             yield Finding(
                 method.label,
@@ -223,14 +245,24 @@ def _missed_limits(method: Method) -> Iterator[Finding]:
             )
 
 
-def _shown_by_half(method: Method, symptom: Symptom, hits: list[tuple[str, int]], seeds: int) -> Iterator[Finding]:
-    steps = defaultdict(list)
-    for where, step in hits:
-        steps[where].append(int(step))
-    for where, found in steps.items():
+def _shown_by_half(method: Method, symptom: Symptom, hits: list[tuple[Hit, int]], seeds: int) -> Iterator[Finding]:
+    by_place = defaultdict(list)
+    for hit, step in hits:
+        by_place[hit.where].append((int(step), hit.figures))
+    for where, found in by_place.items():
         if 2 * len(found) >= seeds:
-            count = f"{len(found)} of {seeds}"
-            yield Finding(method.label, symptom.name, where, min(found), count, symptom.cause, symptom.remedy(method))
+            (step, figures), count = min(found), f"{len(found)} of {seeds}"
+            yield Finding(
+                method.label, symptom.name, where, step, count, symptom.cause, symptom.remedy(method), figures
+            )
+
+
+def _learning_curves(method: Method) -> list[pd.DataFrame]:
+    """The first few sound runs', without the warm-up."""
+    warmup_steps = method.program["warmup_updates"] * method.program["steps_per_update"]
+    diverged = _diverged(method)
+    sound = (run for number, run in method.curves.groupby("run") if number not in diverged)
+    return [run.droplevel("run").loc[warmup_steps + 1 :] for run in itertools.islice(sound, _SEEDS_READ)]
 
 
 def _findings(method: Method) -> Iterator[Finding]:
@@ -241,24 +273,40 @@ def _findings(method: Method) -> Iterator[Finding]:
     yield from _missed_limits(method)
     entries = [x for x in method.entries if x["return"] is not None and x["id"] not in diverged]
     for judge, symptom in OF_RESULTS.items() if not is_front else ():
-        hits = [(where, entry["env_steps"]) for entry in entries for where in judge(entry, method)]
+        hits = [(hit, entry["env_steps"]) for entry in entries for hit in judge(entry, method)]
         yield from _shown_by_half(method, symptom, hits, len(entries))
 
-    warmup_steps = method.program["warmup_updates"] * method.program["steps_per_update"]
-    runs = [
-        run.droplevel("run").loc[warmup_steps + 1 :]
-        for number, run in method.curves.groupby("run")
-        if number not in diverged
-    ][:_SEEDS_READ]
+    runs = _learning_curves(method)
     for rule, symptom in OF_CURVES.items():
         if is_front and rule is not _climbing:
             continue  # A front's curves average over preferences, some of which ask for a low return.
         if rule in _ABOUT_TRENDS and "difficulty" in method.curves:
             continue  # A curriculum makes the task harder as fast as it is learned.
-        hits = [hit for run in runs if len(run) >= _FEWEST_POINTS for hit in rule(run, method)]
-        yield from _shown_by_half(method, symptom, hits, len(runs))
+        found = [hit for run in runs if len(run) >= _FEWEST_POINTS for hit in rule(run, method)]
+        yield from _shown_by_half(method, symptom, [(Hit(where, ""), step) for where, step in found], len(runs))
+    if not is_front and "difficulty" not in method.curves:
+        lost = [hit for run in runs for hit in failures.lost_terms(run, method)]
+        yield from _shown_by_half(method, _LOST, lost, len(runs))
 
 
 def diagnose(methods: Sequence[Method]) -> list[Finding]:
     """The symptoms that at least half of a method's seeds show."""
     return [finding for method in methods for finding in _findings(method)]
+
+
+def grounds(method: Method) -> str:
+    """The figures behind "no known symptom": each term of the task beside its own best, and how episodes end."""
+    entries = [entry for entry in method.entries if entry["return"] is not None and entry["rewards_per_step"]]
+    if not entries:
+        return "No episode was evaluated."
+    runs, parts = _learning_curves(method), []
+    for term in method.task_terms[:_MOST_TERMS]:
+        beside = []
+        if courses := [found for run in runs if (found := failures.course(run, term))]:
+            beside.append(f"best in training {np.mean([found.best for found in courses]):.3g}")
+        if idle := [entry["task"]["idle"][term] for entry in entries if entry["task"]["idle"].get(term) is not None]:
+            beside.append(f"doing nothing {np.mean(idle):.3g}")
+        last = np.mean([entry["rewards_per_step"][term] for entry in entries])
+        parts.append(f"{term} {last:.3g}" + f" ({', '.join(beside)})" * bool(beside))
+    falls = np.mean([entry["fall_rate"] for entry in entries])
+    return f"Per step: {'; '.join(parts)}. {method.title('fall_rate').capitalize()}: {falls:.0%} of episodes."

@@ -1,10 +1,10 @@
 """Signs that a run has failed at its task, however healthy its optimisation looks.
 
-A rule on curves gives (where, step) for each time it fires. A rule on a run's final evaluation gives only where.
+A rule on curves gives (where, step) for each time it fires. A rule on a run's final evaluation gives a `Hit`.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -17,46 +17,69 @@ _EPISODES = 30  # In a stretch: enough that luck can't halve their mean.
 _FEWEST_STRETCHES = 4
 
 
-def falls(entry: Entry, method: Method) -> Iterator[str]:
+class Hit(NamedTuple):
+    where: str
+    figures: str  # What shows it.
+
+
+def falls(entry: Entry, method: Method) -> Iterator[Hit]:
     """A reward as written may pay for a fast gait that falls in the end, so there only an early fall counts."""
     if entry["goal_rate"] is None or not (method.program["robot"] or len(method.objectives) > 1):
         return
-    share = entry["fall_rate"] - entry["goal_rate"]
+    share, length = entry["fall_rate"], entry["episode_length"]
     limit = (method.program["environment"] or {}).get("max_steps", 0)
-    if (share >= 0.6 and method.side_terms) or (share >= 0.9 and entry["episode_length"] < 0.25 * limit):
-        yield "the robot"
+    if (share >= 0.6 and method.side_terms) or (share >= 0.9 and length < 0.25 * limit):
+        yield Hit("the robot", f"{share:.0%} of them, which last {length:.0f} steps")
 
 
-def _is_a_goal(term: str, method: Method) -> bool:
-    """Of a term that ends at 0, which may as well be a cost that the robot has learned to avoid."""
+def meets_limit_by_falling(entry: Entry, method: Method) -> Iterator[Hit]:
+    if entry["goal_rate"] is not None and entry["fall_rate"] >= 0.6:
+        figures = f"{entry['fall_rate']:.0%} fall, and they last {entry['episode_length']:.0f} steps"
+        yield from (Hit(f"limit {name}", figures) for name, target in entry["targets"].items() if target["met"])
+
+
+def _has_paid(term: str, method: Method) -> tuple[bool, bool]:
+    """Whether it was ever above 0 in training, and whether it was ever below."""
     seen = method.curves.reindex(columns=[f"rewards/{term}"]).to_numpy()
-    is_the_aim = (seen > 0).any() or task_terms.guess([term]) or method.task_terms == [term]
-    return bool(is_the_aim) and not (seen < 0).any()
+    return bool((seen > 0).any()), bool((seen < 0).any())
 
 
-def _is_unmoved(entry: Entry, term: str, method: Method) -> bool | None:
-    """Whether a term is less than a fifth of the way from doing nothing to its best steps. None if it can't tell."""
+def is_unfound(method: Method) -> bool:
+    """Whether no term of the task was ever other than 0, so that the side terms were the only guide."""
+    return not any(any(_has_paid(term, method)) for term in method.task_terms)
+
+
+def never_pays(entry: Entry, method: Method) -> Iterator[Hit]:
+    """A term of a named task that ends at 0. One that was ever below 0 is a cost that is now avoided."""
+    for term in entry["task"]["terms"] if method.side_terms else ():
+        if method.weights[term] > 0 and entry["rewards"][term] == 0:
+            was_bonus, was_cost = _has_paid(term, method)
+            if not was_cost and (was_bonus or is_unfound(method) or task_terms.sounds_like_an_aim(term)):
+                yield Hit(f"term {term}", f"it is 0 in all {entry['episodes']} episodes")
+
+
+def _is_unmoved(entry: Entry, term: str) -> bool | None:
+    """Whether a term is about as it is for a policy that does nothing, though single steps do far better.
+
+    None where the two can't differ.
+    """
     mean, peak, idle = entry["rewards_per_step"][term], entry["task"]["peak"][term], entry["task"]["idle"].get(term)
-    if mean == 0 and not idle:
-        return _is_a_goal(term, method) or None
-    if not idle:  # For a cost, doing nothing is then as good as can be.
-        return None if peak <= 0 else idle == 0 and mean < 0
-    if max(abs(mean - idle), abs(peak - idle)) < 1e-4 * abs(idle):
+    if not idle or peak - idle < 0.1 * abs(idle):
         return None
-    return mean - idle < 0.2 * max(peak - idle, 0.5 * abs(idle))
+    return mean - idle < min(0.25 * abs(idle), 0.5 * (peak - idle))
 
 
-def stands_still(entry: Entry, method: Method) -> Iterator[str]:
-    """Each of the task's terms is judged. In a reward as written, those that sound like it, or else all bonuses."""
-    if not entry["task"]["peak"] or len(method.objectives) < 2 or any(falls(entry, method)):
+def stands_still(entry: Entry, method: Method) -> Iterator[Hit]:
+    """Each term of a named task is judged. A reward as written is judged only on a robot, by all of its bonuses."""
+    if not entry["task"]["peak"] or len(method.objectives) < 2 or entry["fall_rate"] >= 0.5:
         return
     terms = [term for term in entry["task"]["terms"] if method.weights[term] > 0]
-    if named := terms if method.side_terms else task_terms.guess(terms):
-        yield from (f"term {term}" for term in named if _is_unmoved(entry, term, method))
-        return
-    bonuses = {term: _is_unmoved(entry, term, method) for term in terms if entry["task"]["peak"][term] > 0}
-    if method.program["robot"] and set(bonuses.values()) - {None} == {True}:
-        yield "the robot"
+    if not method.side_terms:
+        terms = [term for term in terms if entry["task"]["peak"][term] > 0 and method.program["robot"]]
+        terms = [] if any(_is_unmoved(entry, term) is False for term in terms) else terms
+    for term in (term for term in terms if _is_unmoved(entry, term)):
+        mean, idle = entry["rewards_per_step"][term], entry["task"]["idle"][term]
+        yield Hit(f"term {term}", f"{mean:.3g} per step, where doing nothing gets {idle:.3g}")
 
 
 def _stretches(run: pd.DataFrame, method: Method) -> pd.DataFrame:
@@ -65,6 +88,11 @@ def _stretches(run: pd.DataFrame, method: Method) -> pd.DataFrame:
     ended["task"] = method.task_curve(ended)
     for term in method.objectives:
         ended[f"rewards/{term}"] *= method.weights[term]
+    return _pooled(ended)
+
+
+def _pooled(ended: pd.DataFrame) -> pd.DataFrame:
+    ended = ended[ended["episodes"] > 0]
     stretch = (ended["episodes"].cumsum() - ended["episodes"]).to_numpy() // _EPISODES
     counts = ended["episodes"].groupby(stretch).sum()
     means = ended.mul(ended["episodes"], axis=0).groupby(stretch).sum().div(counts, axis=0)
@@ -110,14 +138,35 @@ def no_better(run: pd.DataFrame, method: Method) -> Hits:
         yield "the task" if method.side_terms else "the return", stretches.index[0]
 
 
-def task_lost(run: pd.DataFrame, method: Method) -> Hits:
-    """The task ends with less than half of what it had gained, both per episode and per step."""
-    stretches = _stretches(run, method)
-    if len(stretches) < 2 * _FEWEST_STRETCHES or not method.side_terms or method.targets:
-        return
-    curves = [
-        x.rolling(3).mean().dropna() for x in (stretches["task"], stretches["task"] / stretches["episode_length"])
-    ]
-    lost = [x.max() - _end(x) > max(0.5 * (x.max() - x.iloc[0]), 0.25 * abs(x.max())) for x in curves]
-    if all(lost) and curves[1].idxmax() > curves[1].index[0]:
-        yield "the task", curves[1].idxmax()
+class Course(NamedTuple):
+    """A term's mean per step in training."""
+
+    worst: float
+    best: float
+    last: float
+    best_at: int  # The step.
+    noise: float  # How much it usually changes from one stretch to the next.
+
+
+def course(run: pd.DataFrame, term: str) -> Course | None:
+    """None if too few episodes ended. Only stretches of whole episodes can be the best, since a dive earns much."""
+    ended = run.reindex(columns=[f"per_step/{term}", "episode_length", "episodes"]).dropna()
+    stretches = _pooled(ended)
+    if len(stretches) < _FEWEST_STRETCHES:
+        return None
+    curve, lengths = stretches[f"per_step/{term}"], stretches["episode_length"]
+    smooth = curve.rolling(max(2, len(curve) // 10)).mean()
+    comparable = smooth[lengths.rolling(max(2, len(curve) // 10)).min() >= 0.5 * _end(lengths)].dropna()
+    best_at = comparable.idxmax() if len(comparable) else smooth.index[-1]
+    return Course(curve.loc[:best_at].min(), smooth[best_at], smooth.iloc[-1], best_at, curve.diff().abs().median())
+
+
+def lost_terms(run: pd.DataFrame, method: Method) -> Iterator[tuple[Hit, int]]:
+    """Each term of a named task that ends over a quarter of its gain below its own best."""
+    for term in method.task_terms if method.side_terms and not method.targets else ():
+        found = course(run, term)
+        if not found or method.weights[term] <= 0:
+            continue
+        gain, loss = found.best - found.worst, found.best - found.last
+        if min(gain, loss) > max(3 * found.noise, 0.01 * abs(found.best)) and loss > 0.25 * gain:
+            yield Hit(f"term {term}", f"{found.last:.3g} per step, after {found.best:.3g} at its best"), found.best_at

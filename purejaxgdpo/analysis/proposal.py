@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import tomli_w
 
-from purejaxgdpo.analysis.terms import Measurements
-from purejaxgdpo.envs import Env, task_terms
+from purejaxgdpo.envs import Env, briefing, task_terms
 from purejaxgdpo.runner.experiment import NULL, replaced
 
 
@@ -16,22 +15,16 @@ class Proposal(NamedTuple):
     reason: str
 
 
-def propose(env: Env, measured: Measurements) -> Proposal:
-    """Where the names say nothing, the task is the bonus that is hardest to learn: the one that pulls least clearly."""
-    table = measured.table.drop(index=env.remainder_term or [])
-    bonuses = table[(table["mean"] > 0) & (table["std"] > 0)]
+def propose(env: Env) -> Proposal:
+    """The task that `train` would take."""
+    task = task_terms.terms(env)
+    sides = [term for term in env.terms if term not in (*task, env.remainder_term)]
     if task_terms.declared(env):
-        task, reason = task_terms.terms(env), "the environment declares it"
-    elif task_terms.patterns(env) != task_terms.AS_WRITTEN:
-        task, reason = task_terms.terms(env), "a guess from the names"
-    elif len(bonuses) and len(table) > 1:
-        task, reason = (
-            (bonuses["pull"].idxmin(),),
-            "a guess, since no name tells: the varying bonus with the least pull",
-        )
+        reason = "the environment declares it"
+    elif sides:
+        reason = "they are a joystick's tracking terms"
     else:
-        task, reason = task_terms.terms(env), "neither the names nor the signs tell which terms are the task"
-    sides = [term for term in table.index if term not in task]
+        reason = f"no task is named; to name one, try {briefing.task_flag(env)}"
     return Proposal(list(task if sides else task_terms.AS_WRITTEN), sides, reason)
 
 

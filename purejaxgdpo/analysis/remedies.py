@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
+from purejaxgdpo.analysis import failures
 from purejaxgdpo.analysis.results import Method
 
 _AUTOMATIC = "so that the other terms' units don't matter"
+_NEGLIGIBLE_PULL = 0.1
 
 
 def _either(options: Iterable[str | None]) -> str:
@@ -30,10 +32,11 @@ def _task_first(method: Method) -> str | None:
     if len(method.objectives) < 2:
         return None
     if method.has_automatic_sides:
-        if isinstance(method.config.get("side_pull"), int | float):
-            return _scaled(method, "side_pull", 0.5)
+        wider = "add the terms that lead to it to --task"
         pulls = method.curves.reindex(columns=["side_pull"])["side_pull"].dropna()
-        return f"lower side_pull to {min(0.3, pulls.max() / 2) if pulls.any() else 0.2:.1g}"
+        if failures.is_unfound(method) or pulls.empty or pulls.max() < _NEGLIGIBLE_PULL:
+            return wider  # The side terms were its only guide, or can't have been in its way.
+        return f"lower side_pull to {pulls.max() / 2:.1g}, {wider}"
     steps = [] if method.side_terms else ["name the task's terms with --task"]
     if "weighting" not in method.config:
         steps.insert(0, "train gdpo")

@@ -19,7 +19,7 @@ from purejaxgdpo.runner.storage.folder import Folder, figures
 
 _BINS = 100
 _LINES_AT_ONCE = 5_000
-_OF_EPISODES = ("return", "episode_length", "fall_rate", "rewards", "per_step", "metrics")
+_OF_EPISODES = ("return", "episode_length", "fall_rate", "goal_rate", "rewards", "per_step", "metrics")
 
 
 @dataclass
@@ -105,7 +105,9 @@ class Method:
             return f"{rest} (metric)"
         if kind == "groups":
             return "{2} of {0}".format(*rest.rpartition("/"))
-        words = {"episode_length": "episode length", "fall_rate": "falls or goals", "per_step": f"{rest} per step"}
+        falls = "falls" if "goal_rate" in self.curves or self.curves.empty else "falls or goals"
+        words = {"episode_length": "episode length", "fall_rate": falls, "goal_rate": "goals"}
+        words["per_step"] = f"{rest} per step"
         return words.get(kind, rest or name)
 
 
@@ -245,7 +247,7 @@ def _binned(folder: Folder, record: dict[str, Any]) -> pd.DataFrame:
         weight = values.notna().astype(float)
         if "episodes" in values:
             episodic = [name for name in values if name.partition("/")[0] in _OF_EPISODES]
-            weight[episodic] = weight[episodic].mul(values["episodes"], axis=0)
+            weight[episodic] = weight[episodic].mul(values["episodes"] + values.get("invalid_steps", 0), axis=0)
         by = [runs.rename("run"), ends.rename("env_steps")]
         sums.append((values * weight).groupby(by).sum())
         weights.append(weight.groupby(by).sum())

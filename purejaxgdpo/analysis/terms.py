@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from purejaxgdpo.core import jax_helpers, returns
+from purejaxgdpo.core import gradients, jax_helpers, returns
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import Box, Env
 from purejaxgdpo.envs.rollout import batch
-from purejaxgdpo.rules import gradients
 from purejaxgdpo.runner.evaluation.trained import TrainedPolicy
 
 RELATED = 0.3  # Terms agree or conflict when their advantages correlate by more than this.

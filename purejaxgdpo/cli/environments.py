@@ -56,7 +56,7 @@ class Inspect:
             env = registry.make(self.env, **options)
             hosts.say(f"{briefing.table(env)}\nCompiling a short rollout...")
             measured = terms.measure(env, self.steps, policy)
-        proposed = proposal.propose(env, measured)
+        proposed = proposal.propose(env)
         if user_file := registry.file_and_function(self.env):
             home = self.out.resolve().parent if self.out else Path.cwd()
             name = f"{Path(os.path.relpath(user_file[0].resolve(), home)).as_posix()}:{user_file[1]}"

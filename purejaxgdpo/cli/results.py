@@ -5,6 +5,7 @@ import importlib.util
 import json
 import shlex
 import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -106,6 +107,9 @@ def show_training(summary: dict[str, Any], folder: Folder) -> None:
             curves.weight_curves(automatic).savefig(draft)
         print(f"Weights: {folder.path / 'weights.png'}")
     print("Diagnosis:" if findings else "Diagnosis: no known symptom.")
+    for method in [] if findings else methods[:_MOST_FINDINGS]:
+        grounds = f"{method.label}: " * (len(methods) > 1) + diagnosis.grounds(method)
+        print(textwrap.fill(grounds, 100, initial_indent="  ", subsequent_indent="  "))
     for finding in findings[:_MOST_FINDINGS]:
         print(f"- {finding}")
     if len(findings) > _MOST_FINDINGS:

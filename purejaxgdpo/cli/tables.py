@@ -52,13 +52,12 @@ def results(runs: Sequence[Result], units: Mapping[str, str]) -> str:
 
 def _ends(run: Result, among: Sequence[Result]) -> list[tuple[str, Any]]:
     """How the episodes ended, in the ways that any of the table's runs did. Older results don't tell goals apart."""
-    length, ended = ("length", run["episode_length"]), run["fall_rate"]
+    length, falls = ("length", run["episode_length"]), run["fall_rate"]
     sound = [x for x in among if x["fall_rate"] is not None]
     if any(x.get("goal_rate") is None for x in sound):
-        return [length, ("falls or goals", ended)]
+        return [length, ("falls or goals", falls)]
     has_goals = any(x["goal_rate"] for x in sound)
-    has_falls = any(round(x["fall_rate"] - x["goal_rate"], 6) for x in sound) or not has_goals
-    falls = None if ended is None else round(ended - run["goal_rate"], 6)
+    has_falls = any(x["fall_rate"] for x in sound) or not has_goals
     return [length, *[("goals", run.get("goal_rate"))] * has_goals, *[("falls", falls)] * has_falls]
 
 
@@ -133,6 +132,8 @@ def _limits(rows: Mapping[str, list[Result]]) -> str:
             met = sum(target["met"] for target in targets)
             verdict = f"met in {met} of {len(targets)}" if len(targets) > 1 else "met" if met else "not met"
             reached = f"reached {statistics.fmean(values):.5g}" if values else "no value"
+            if greedy := [target["greedy"] for target in targets if target.get("greedy") is not None]:
+                reached += f", greedy {statistics.fmean(greedy):.5g}"
             lines.append([label, name, bounds_text(targets[0]), reached, verdict, gaps_text(targets)])
     return "\n".join(map(str.rstrip, tabulate(lines, tablefmt="plain", disable_numparse=True).splitlines()))
 
@@ -168,5 +169,5 @@ def _notes(members: Sequence[Result]) -> str:
         notes.append(f"from {steps[0]:,}" + f" to {steps[-1]:,}" * (len(steps) > 1) + " steps")
     if invalid := sum(run["invalid_episodes"] for run in members):
         among = f" of {invalid + sum(run['episodes'] for run in members)}" if members[0].get("episodes") else ""
-        notes.append(f"{invalid}{among} episodes went NaN and are left out")
+        notes.append(f"{invalid}{among} episodes went NaN and count as falls")
     return ", ".join(notes)

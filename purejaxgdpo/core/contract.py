@@ -48,6 +48,11 @@ class PreferenceSpace(Protocol):
         """The `preferences.Space` of a policy for a whole front. `policy` then also takes the shares."""
 
 
+class MakeGroups(Protocol):
+    def __call__(self, config: Any, env: Any, /) -> Any:
+        """The critic's value heads, as `RewardGroups`. A run folder records them."""
+
+
 class AlgorithmFile(NamedTuple):
     """The names that a file defines. Those with a default may be left out."""
 
@@ -58,6 +63,7 @@ class AlgorithmFile(NamedTuple):
     check: Check | None = None
     PRESETS: str | None = None  # Whose tuned settings the command line starts from.
     preference_space: PreferenceSpace | None = None
+    make_groups: MakeGroups | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purejaxgdpo.core import devices, policies
+from purejaxgdpo.core.moments import Moments
 
 __all__ = ["Samples", "train"]
 
@@ -32,7 +33,13 @@ class Samples(NamedTuple):
 
     @classmethod
     def of(
-        cls, steps: Any, stats: Any, advantages: Array, targets: Any = None, reference: Any = None, shares: Any = None
+        cls,
+        steps: Any,
+        stats: Moments | None,
+        advantages: Array,
+        targets: Any = None,
+        reference: Any = None,
+        shares: Any = None,
     ) -> "Samples":
         """`stats` normalise the observations, and `shares` are a preference for each."""
         taken = policies.inputs(steps.observation, stats, shares), steps.action, steps.logits, steps.log_prob

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from purejaxgdpo.core import devices
+from purejaxgdpo.core.budget import Clock
 from purejaxgdpo.core.contract import Metrics
 
 __all__ = ["start", "step"]
@@ -17,34 +18,53 @@ __all__ = ["start", "step"]
 Loss = Callable[..., tuple[Array, Metrics]]
 Learner = tuple[tuple[Any, ...], tuple[Any, ...]]  # The networks' parameters, and their optimisers' states.
 _STEP, _LOWEST, _HIGHEST = 1.5, 0.01, 10.0  # Of the KL target's factor, as in rsl_rl.
+_HEAD_START_UPDATES, _LONGEST_HEAD_START = 32, 0.2  # The second is a share of the run.
 
 
 def _adam(learning_rate: Any, max_grad_norm: Any) -> optax.GradientTransformation:
     return optax.flatten(optax.chain(optax.clip_by_global_norm(max_grad_norm), optax.adam(learning_rate, eps=1e-5)))
 
 
-def start(*networks: Any) -> tuple[Any, ...]:
+def start(*networks: optax.Params) -> tuple[optax.OptState, ...]:
     """An optimiser's state for the parameters of each."""
     return tuple(_adam(0.0, 1.0).init(params) for params in networks)
 
 
 def step(
-    losses: Sequence[Loss], arguments: Sequence[Any], rate: Any, max_grad_norm: Any, learner: Learner, samples: Any
+    losses: Sequence[Loss],
+    arguments: Sequence[Any],
+    rate: ArrayLike | tuple[ArrayLike, ...],
+    max_grad_norm: ArrayLike,
+    learner: Learner,
+    samples: Any,
+    names: Sequence[str] | None = None,
 ) -> tuple[Learner, Metrics]:
-    """One step for the actor, and one for any critic. `loss(params, *arguments, samples)` gives a loss and metrics.
+    """One step for each network of the `learner`. `loss(params, *arguments, samples)` gives a loss and metrics.
 
-    `rate` is one number, or a pair: the actor's and the critic's.
+    `rate` is one number, or one for each network. `names` label their metrics, and by default are actor and critic.
     """
-    stepped, rates = [], rate if isinstance(rate, tuple) else (rate, rate)
+    names = names or ("actor", "critic", *(f"network_{index}" for index in range(2, len(losses))))[: len(losses)]
+    rates = rate if isinstance(rate, tuple) else (rate,) * len(losses)
+    stepped = []
     metrics: Metrics = {}
-    for name, loss, own_rate, params, state in zip(("actor", "critic"), losses, rates, *learner, strict=False):
-        (value, own), grads = jax.value_and_grad(loss, has_aux=True)(params, *arguments, samples)
+    for name, loss, own_rate, params, state in zip(names, losses, rates, *learner, strict=True):
+        (value, own_metrics), grads = jax.value_and_grad(loss, has_aux=True)(params, *arguments, samples)
         grads = devices.mean(grads)
         change, state = _adam(own_rate, max_grad_norm).update(grads, state)
         stepped.append((optax.apply_updates(params, change), state))
-        metrics |= own | {f"{name}_loss": value, f"{name}_grad_norm": optax.tree.norm(grads)}
+        metrics |= own_metrics | {f"{name}_loss": value, f"{name}_grad_norm": optax.tree.norm(grads)}
     networks, states = zip(*stepped, strict=True)
     return (networks, states), metrics
+
+
+def actor_share(head_start: Array, clock: Clock) -> Array:
+    """The share of the learning rate that the actor has: 1, unless the critic gets a `head_start`.
+
+    Beside a trained policy, a new critic's first advantages are noise. So for a while only the critic learns, and the
+    actor's rate then rises over as long again.
+    """
+    length = min(_HEAD_START_UPDATES * clock.pace, _LONGEST_HEAD_START)
+    return jnp.where(head_start > 0, jnp.clip(clock.planned / length - 1, 0.0, 1.0), 1.0)
 
 
 def first_factor(kl_target: ArrayLike | None) -> Array | None:

@@ -1,5 +1,6 @@
 """An actor with its normaliser and its action mapping."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from purejaxgdpo.core import moments, networks, preferences
 from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Actor, Params
+from purejaxgdpo.core.spaces import Box, Space
 
 __all__ = ["actor_policy"]
 
@@ -51,6 +53,17 @@ def actor_policy(network: Actor, params: Params, stats: Moments | None, squash: 
     return Policy(act, np.zeros(size, np.float32) if size else ())
 
 
-def reference_logits(network: Actor, reference: tuple[Params, Moments | None] | None, observation: Array) -> Any:
+def check_scheduled_std(space: Space, entropy_coef: float) -> None:
+    if isinstance(space, Box) and isinstance(entropy_coef, float) and entropy_coef > 0:
+        notice = "The action noise follows a schedule, which entropy_coef can't raise. final_std = none learns it."
+        warnings.warn(notice, stacklevel=2)
+
+
+def reference_logits(
+    network: Actor, reference: tuple[Params, Moments | None] | None, observation: Array
+) -> Array | None:
     """A frozen policy's logits, through its own normaliser. None if there is no such policy."""
-    return reference and network.apply(reference[0], moments.normalize_observation(observation, reference[1]))
+    if reference is None:
+        return None
+    params, stats = reference
+    return network.apply(params, moments.normalize_observation(observation, stats))

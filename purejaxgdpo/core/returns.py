@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -57,7 +58,7 @@ def gae(
     """A_t = Σ_l (γλ)^l δ_{t+l}, where δ_t = r_t + γ V(s'_t) − V(s_t) and s'_t is the observation before any reset.
 
     A termination drops V(s'); a truncation keeps it. Both end the sum, as does an invalid step, whose own advantage
-    is 0. Rewards and values may have a last axis that the flags lack: each column is then estimated alone.
+    is 0. Rewards and values may have a last axis, which a flag may lack: each column is then estimated alone.
     """
     chex.assert_equal_shape([rewards, values, next_values])
     chex.assert_equal_shape_prefix([rewards, terminated, truncated, valid], valid.ndim)
@@ -69,11 +70,24 @@ def gae(
 
 
 def estimate(
-    value: Value, reward: Array, steps: Any, gamma: ArrayLike, gae_lambda: ArrayLike, warming_up: Array | None = None
+    value: Value,
+    reward: Array,
+    steps: Any,
+    gamma: ArrayLike,
+    gae_lambda: ArrayLike,
+    warming_up: Array | None = None,
+    is_non_episodic: np.ndarray | None = None,
 ) -> Estimates:
-    """`gae` for each column of `reward`. In a warm-up the values are still 0, so the returns are plain sums."""
-    values, next_values = before_and_after(value, steps)
+    """`gae` for each column of `reward`. In a warm-up the values are still 0, so the returns are plain sums.
+
+    For a column that `is_non_episodic`, a termination is only a truncation: the value after it still counts.
+    """
     flags = {"terminated": steps.terminated, "truncated": steps.truncated, "valid": steps.valid}
+    if is_non_episodic is not None and is_non_episodic.any():
+        steps = steps._replace(truncated=steps.truncated | steps.terminated)
+        flags["terminated"] = steps.terminated[..., None] & ~is_non_episodic
+        flags["truncated"] = steps.truncated
+    values, next_values = before_and_after(value, steps)
     with_lambda = partial(gae, reward, values, next_values, **flags, gamma=gamma)
     gains = advantages = with_lambda(gae_lambda=gae_lambda)
     if warming_up is not None:

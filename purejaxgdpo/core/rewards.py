@@ -3,8 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from purejaxgdpo.core.errors import InputError, match, match_keys, plain
+from purejaxgdpo.core.lagrangian import Limit
 
 __all__ = ["RewardGroups"]
 
@@ -40,46 +40,60 @@ def without(weights: Mapping[str, float], remainder: str | None) -> dict[str, fl
     return {term: 0.0 if term == remainder else weight for term, weight in weights.items()}
 
 
-def weighted_sum(terms: Array, weights: Array) -> Array:
+def weighted_sum(terms: Array, weights: Array | np.ndarray) -> Array:
     """[..., K] terms times [K] or [K, G] weights, in full precision whatever the networks use."""
     return jnp.matmul(terms, weights, precision="highest")
 
 
 @dataclass(frozen=True)
 class RewardGroups:
+    """The value heads of a critic, with the terms and the role of each."""
+
     names: tuple[str, ...]  # Sorted, so that the order in which they were written changes nothing.
     membership: np.ndarray  # [K, G]: whether term k is in group g.
     left_out: tuple[str, ...] = ()  # A remainder that no group holds.
     side: tuple[str, ...] = ()  # The groups that hold no term of the task.
-    is_task_term: Any = None  # [K].
-    term_weights: Any = None  # [K].
-    limits: tuple[Any, ...] = ()  # Each has a value head after the groups', which holds no term.
+    limits: tuple[Limit, ...] = ()  # Each has a value head too, which holds no term.
+    non_episodic: tuple[str, ...] = ()  # The groups whose return goes on past a termination.
+    term_weights: Array | np.ndarray = field(default_factory=lambda: np.ones(1, np.float32))  # [K].
 
     @property
     def is_side(self) -> np.ndarray:
         return np.isin(self.names, self.side)
 
     @property
-    def is_task(self) -> np.ndarray:
-        return self.membership.any(axis=0) & ~self.is_side
-
-    @property
     def is_limit(self) -> np.ndarray:
-        return np.logical_not(self.membership.any(axis=0))
+        return np.isin(self.names, [limit.head for limit in self.limits])
 
     @property
-    def critic_weights(self) -> np.ndarray:
-        """Of the value heads' losses. The task's heads count at least as much as the side groups' together."""
-        return np.where(self.is_task, max(1.0, len(self.side) / self.is_task.sum()), 1.0).astype(np.float32)
+    def is_task(self) -> np.ndarray:
+        return ~self.is_side & ~self.is_limit
+
+    @property
+    def is_non_episodic(self) -> np.ndarray:
+        return np.isin(self.names, self.non_episodic)
+
+    @property
+    def limit_columns(self) -> np.ndarray:
+        return np.flatnonzero(self.is_limit)
 
     def with_task(self, is_task_term: np.ndarray) -> "RewardGroups":
         """A group that holds any term of the task belongs to the task, with all of its terms."""
         holds_one = self.membership[is_task_term].any(axis=0)
-        side = tuple(name for name, held in zip(self.names, holds_one, strict=True) if not held)
-        return replace(self, side=side, is_task_term=is_task_term)
+        return replace(self, side=tuple(name for name, held in zip(self.names, holds_one, strict=True) if not held))
 
-    def plus(self, names: Sequence[str]) -> "RewardGroups":
-        """With more value heads at the end."""
+    def with_limits(self, limits: tuple[Limit, ...]) -> "RewardGroups":
+        return replace(self._with_columns([limit.head for limit in limits]), limits=limits)
+
+    def with_group(self, name: str, *, is_task: bool, is_episodic: bool = True) -> "RewardGroups":
+        """With a last group whose reward the algorithm makes itself, as a part of the task or as a side group."""
+        side = self.side if is_task else (*self.side, name)
+        non_episodic = self.non_episodic if is_episodic else (*self.non_episodic, name)
+        return replace(self._with_columns([name]), side=side, non_episodic=non_episodic)
+
+    def _with_columns(self, names: Sequence[str]) -> "RewardGroups":
+        if taken := [name for name in names if name in self.names]:
+            raise InputError(f"There already is a reward group called {taken[0]!r}. Rename it.")
         return replace(self, names=(*self.names, *names), membership=np.pad(self.membership, ((0, 0), (0, len(names)))))
 
     def rewards(self, terms: Array) -> Array:

@@ -47,6 +47,10 @@ class Discrete:
         score = jax.nn.one_hot(action, self.size) - jax.nn.softmax(logits)
         return score, jnp.zeros_like(score[..., :1])
 
+    def saturation(self, logits: Array) -> Array:
+        """0, since no action is ever clipped."""
+        return jnp.zeros(logits.shape[:-1], logits.dtype)
+
     def to_env(self, action: Array, squash: bool = False) -> Array:
         return action
 
@@ -128,6 +132,11 @@ class Box:
         """The gradient of log π(action) by the means and by the log deviations, each scaled to a variance of 1."""
         noise = (action - logits[..., : self.size]) * jnp.exp(-logits[..., self.size :])
         return noise, (noise**2 - 1) / math.sqrt(2)
+
+    def saturation(self, logits: Array) -> Array:
+        """The squared distance by which the means lie so far out that hardly a sample is within the bounds."""
+        mean, std = logits[..., : self.size], jax.lax.stop_gradient(jnp.exp(logits[..., self.size :]))
+        return jnp.sum(self.bounded.ravel() * jnp.maximum(jnp.abs(mean) - 1 - 1.5 * std, 0.0) ** 2, axis=-1)
 
     def to_env(self, action: Array, squash: bool = False) -> Array:
         action = action.reshape(*action.shape[:-1], *self.shape)

@@ -52,8 +52,12 @@ def before_update(config: Any, env: Any, state: Any, iteration: Array) -> tuple[
     values = schedules.values_at(config, share)
     logged = {f"schedules/{key}": value for key, value in values.items()}
 
+    # A limit must hold at full difficulty, so there a curriculum gets to it in time, whether that is earned or not.
+    has_limits = bool(shared_fields(config).at_most or shared_fields(config).at_least)
+    least_difficulty = has_limits * jnp.clip((share - 0.3) / 0.3, 0.0, 1.0)
+
     def moved(part: Any) -> Any:
-        return part.at_progress(env, share) if _has_curriculum(part) else part
+        return part.at_progress(env, share, least_difficulty) if _has_curriculum(part) else part
 
     if graded:
         state = jax.tree.map(moved, state, is_leaf=_has_curriculum)

@@ -1,15 +1,16 @@
 """What was understood of an environment, as a short table to read before training."""
 
 import re
+import shlex
 import textwrap
 from collections.abc import Mapping, Sequence
 
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs import task_terms
+from purejaxgdpo.envs import endings, task_terms
 from purejaxgdpo.envs.probe import formula, reading
 from purejaxgdpo.envs.protocol import Env, hidden_keys, runtime
 from purejaxgdpo.envs.sim2real.conditions import Conditioned, Conditions
-from purejaxgdpo.envs.wrappers import ActionRepeat, layers, repeats
+from purejaxgdpo.envs.wrappers import ActionRepeat, innermost, layers, repeats
 
 _WIDTH = 100
 
@@ -31,8 +32,11 @@ def table(env: Env, task: Sequence[str] = (), is_chosen: bool = False) -> str:
         rows["carried over"] = f"{', '.join(kept)}, from each episode of training to the next"
     if env.policy_mirror:
         rows["mirror"] = "the policy is the same on the left and on the right"
-    if isinstance(env, Conditioned):
-        rows["conditions"] = _conditions(env.conditions)
+    conditions = _conditions(env.conditions) if isinstance(env, Conditioned) else []
+    if randomizer := getattr(innermost(env), "randomizer", None):
+        conditions.append(randomizer.description)
+    if conditions:
+        rows["conditions"] = ", ".join(conditions)
     return "\n".join(
         textwrap.fill(text, _WIDTH, initial_indent=f"  {name:13}", subsequent_indent=" " * 15).replace("\0", " ")
         for name, text in rows.items()
@@ -49,13 +53,14 @@ def _task(env: Env, task: Sequence[str], is_chosen: bool) -> str:
     if is_chosen or task_terms.declared(env) or len(env.terms) == 1:
         return named
     if sides:
-        return f"{named}. This is a guess from the names: change it with --task\0NAME\0..., or --task\0'*' for all"
-    hint = (
-        "no name says which terms are the task"
-        if task_terms.patterns(env) == task_terms.AS_WRITTEN
-        else "all sound like the task"
-    )
-    return f"{named}, since {hint}. Name them with --task\0NAME\0..., and the others' units won't matter"
+        return f"{named}. They were taken for a joystick's: change that with --task\0NAME\0..., or --task\0'*' for all"
+    flag = task_flag(env).replace(" ", "\0")
+    return f"{named}, since no task is named. Name its terms, and the others' units won't matter. Try: {flag}"
+
+
+def task_flag(env: Env) -> str:
+    """For an environment that names no task."""
+    return f"--task {shlex.join(task_terms.suggested(env)) or 'NAME ...'}"
 
 
 def _terms(env: Env) -> list[str]:
@@ -70,7 +75,7 @@ def _terms(env: Env) -> list[str]:
     ]
 
 
-def _conditions(wanted: Conditions) -> str:
+def _conditions(wanted: Conditions) -> list[str]:
     def span(values: Sequence[float]) -> str:
         return " to ".join(f"{x:g}" for x in sorted({min(values), max(values)}))
 
@@ -81,7 +86,7 @@ def _conditions(wanted: Conditions) -> str:
         f"a push of {wanted.push:g} m/s about every {wanted.push_interval} steps": wanted.push,
         "a curriculum": wanted.curriculum,
     }
-    return ", ".join(phrase for phrase, is_used in phrases.items() if is_used) or "none"
+    return [phrase for phrase, is_used in phrases.items() if is_used]
 
 
 def _limit(env: Env) -> str:
@@ -89,14 +94,23 @@ def _limit(env: Env) -> str:
 
 
 def _ends(env: Env) -> str:
-    env = env.inner if isinstance(env, Conditioned) else env
-    stepper = next((layer.inner for layer in layers(env) if isinstance(layer, ActionRepeat)), env)
-    limit = "the step limit, which is a truncation"
-    return (
-        f"its own signal (a fall or a goal), or {limit}"
-        if formula.trace(stepper).terminated != 0.0
-        else f"only {limit}"
-    )
+    plain = env.inner if isinstance(env, Conditioned) else env
+    stepper = next((layer.inner for layer in layers(plain) if isinstance(layer, ActionRepeat)), plain)
+    traced, read = formula.trace(stepper), reading.layer_of(env)
+    marks = [mark.removeprefix("info.") for mark in read.reading.marks] if read else []
+    limit = "the step limit"
+    if marks or traced.truncated != 0.0:
+        limit = f"a time limit (the step limit, or {'its ' + ' or '.join(marks) if marks else 'where it says so'})"
+    if traced.terminated == 0.0:
+        return f"only {limit}"
+    label = endings.label(env)
+    if label is None:
+        return (
+            f"a fall, a goal where a bonus is paid on the last step alone, or {limit}. "
+            "To say which it is: --env-options\0endings=falls, goals or a name"
+        )
+    own = {endings.FALLS: "a fall", endings.GOALS: "a goal"}.get(label, f"a goal where {label} is above 0, a fall")
+    return f"{own}, or {limit}"
 
 
 def _actions(env: Env) -> str:

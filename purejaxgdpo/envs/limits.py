@@ -1,15 +1,20 @@
-"""Limits on the mean per step of a raw term or a metric: what their names mean, and whether they were met."""
+"""Limits on the mean per step of a raw term or a metric: what their names mean, their values, and their verdicts."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 
+from purejaxgdpo.core import moments
 from purejaxgdpo.core.errors import InputError, match, plain
+from purejaxgdpo.core.lagrangian import Limit
+from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.envs.protocol import Env
-from purejaxgdpo.rules.limit_rewards import Limit
+from purejaxgdpo.envs.rollout.stepping import Transition
 
-_OF_EPISODES = ("return", "episode_length", "fall_rate")
+_OF_EPISODES = ("return", "episode_length", "fall_rate", "goal_rate")
 
 
 def resolve(env: Env, at_most: Mapping[str, Any], at_least: Mapping[str, Any]) -> tuple[Limit, ...]:
@@ -72,19 +77,41 @@ def of_episodes(env: Env, at_most: Mapping[str, float], at_least: Mapping[str, f
     return [*resolve(env, *per_step), *whole]
 
 
-def verdicts(limits: tuple[Limit, ...], values: Mapping[str, float | None]) -> dict[str, dict[str, Any]]:
+def measure(limits: Iterable[Limit], steps: Transition) -> tuple[Array, Array, Moments]:
+    """[T, N, L]: each limited quantity at each step, and whether the step had one. Then their moments."""
+    pairs = [_value(limit, steps) for limit in limits]
+    values, known = (jnp.stack(parts, axis=-1) for parts in zip(*pairs, strict=True))
+    return values, known, jax.vmap(moments.measure, in_axes=-1)(values, known)
+
+
+def _value(limit: Limit, steps: Transition) -> tuple[Array, Array]:
+    """An infinite one counts as well outside the bound."""
+    if limit.column.startswith("per_step/"):
+        return steps.rewards[..., limit.place], steps.valid
+    value, count = jnp.moveaxis(steps.readings[..., limit.place], -1, 0)
+    known, is_infinite = steps.valid & (count > 0), steps.valid & steps.is_infinite[..., limit.place]
+    size = jnp.abs(limit.bound) + moments.measure(value, known).magnitude
+    broken = limit.bound - 3 * limit.sign * jnp.where(size > 0, size, 1.0)
+    return jnp.where(is_infinite, broken, value), known | is_infinite
+
+
+def verdicts(limits: tuple[Limit, ...], results: Mapping[str, float | None]) -> dict[str, dict[str, Any]]:
     """For each limited quantity: its value among an evaluation's columns, whether that meets it, and its bounds.
 
     A metric that lacks a value on some steps also has their share, as `left_out`. One that was infinite meets nothing.
+    Where the `greedy` policy was played too, the limit must hold for both.
     """
     targets: dict[str, dict[str, Any]] = {}
     for limit in limits:
-        value = values[limit.column]
+        value = results[limit.column]
         target = targets.setdefault(limit.name, {"value": value, "met": True})
-        target["met"] &= value is not None and limit.sign * (value - limit.bound) >= 0
+        target["met"] &= limit.is_met_by(value)
+        if (column := f"greedy/{limit.column}") in results:
+            target["greedy"] = results[column]
+            target["met"] &= limit.is_met_by(results[column]) and not results.get(f"greedy/infinite/{limit.column}")
         target[limit.side] = limit.bound
         for key in ("left_out", "infinite"):
-            if share := values.get(f"{key}/{limit.column}"):
+            if share := results.get(f"{key}/{limit.column}"):
                 target[key] = share
         target["met"] &= "infinite" not in target
     return targets

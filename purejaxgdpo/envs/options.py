@@ -21,6 +21,7 @@ class Options(NamedTuple):
     kernel: bool | None = None
     terms: Mapping[str, float | None] | None = None  # Logged names, each with its factor if the user gave one.
     critic_only: tuple[str, ...] | None = None
+    endings: str | None = None  # See `Env.endings`.
     physics_precision: Precision | None = None  # Of its matrix products. None: as `matmul_precision`.
     mirror: bool | None = None  # None: where the environment declares one.
     menagerie: str | None = None
@@ -34,7 +35,7 @@ class Options(NamedTuple):
 
 
 _COMMON = (*Options._fields[1:-2], *conditions.NAMES)
-_YIELDING = (*conditions.NAMES, "mirror", "menagerie")  # An environment that has such an option keeps it.
+_YIELDING = (*conditions.NAMES, "mirror", "menagerie", "endings")  # An environment that has such an option keeps it.
 
 
 class Maker(NamedTuple):
@@ -84,7 +85,7 @@ def _resolved(typed: Mapping[str, Any], maker: Maker, passed_on: Collection[str]
     terms = _terms(common.pop("terms")) if "terms" in common else None
     hidden = _names(common.pop("critic_only"), "critic_only") if "critic_only" in common else None
     common |= {name: os.fspath(x) for name, x in common.items() if isinstance(x, os.PathLike)}
-    kinds: Any = {"kernel": bool, "physics_precision": Precision, "mirror": bool, "menagerie": str}
+    kinds: Any = {"kernel": bool, "physics_precision": Precision, "mirror": bool, "menagerie": str, "endings": str}
     chosen = {name: coerce(kind | None, common.pop(name, None), f"env_options.{name}") for name, kind in kinds.items()}
     counts = {name: coerce(Count, value, f"env_options.{name}") for name, value in common.items()}
 

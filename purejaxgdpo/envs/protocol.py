@@ -55,7 +55,8 @@ class Env(abc.ABC):
     reward_weights: Mapping[str, float]  # Each term's name and native weight.
     action_space: Space
     max_steps: int
-    task: Sequence[str] | None = None  # The terms that are the task, by name or pattern. None: guessed from the names.
+    task: Sequence[str] | None = None  # The terms that are the task, by name or pattern. None: the reward as written.
+    endings: str | None = None  # What a termination is: "falls", "goals", or the term or metric that marks a goal.
     critic_only: tuple[str, ...] = ("privileged_state",)  # Keys of a dict observation that the actor may not see.
     metric_units: Mapping[str, str] = {}  # Such as {"power": "W"}, for tables and plots.
     observation_categories: Mapping[str, int] = {}  # How many values a discrete key has; "" is the whole observation.

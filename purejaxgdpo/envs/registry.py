@@ -10,7 +10,7 @@ import jax
 from purejaxgdpo import user_code
 from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError, match, plain
-from purejaxgdpo.envs import mirrors, observations, user_file
+from purejaxgdpo.envs import endings, mirrors, observations, user_file
 from purejaxgdpo.envs.adapters import brax_tasks, menagerie, playground_adapter
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.options import Maker, Options, resolve
@@ -82,9 +82,9 @@ def canonical(name: str) -> str:
 def make(name: str, /, **options: Any) -> Env:
     """Build `brax/NAME`, `gymnax/NAME`, `playground/NAME`, `task/NAME`, `file.py:function` or `module:function`.
 
-    Every environment takes `action_repeat`, `max_steps`, `terms`, `critic_only`, `kernel`, `physics_precision`,
-    `mirror` and the fields of `conditions.Conditions`. Physics takes `randomize`, and Playground's robots `menagerie`.
-    Other options go to the environment itself.
+    Every environment takes `action_repeat`, `max_steps`, `terms`, `critic_only`, `endings`, `kernel`,
+    `physics_precision`, `mirror` and the fields of `conditions.Conditions`. Physics takes `randomize`, and Playground's
+    robots `menagerie`. Other options go to the environment itself.
     """
     return build(name, find(name), options)
 
@@ -109,7 +109,9 @@ def find(name: str, open_file: Callable[[Path], user_code.Source] = user_code.or
             )
         with menagerie.in_use(canonical(name), options) as meshes:
             env = with_named_terms(maker.build(options), options)
-        env = with_attributes(env, critic_only=options.critic_only)
+        env = with_attributes(env, critic_only=options.critic_only, endings=options.endings)
+        if options.endings:
+            endings.label(env)  # It checks the name.
         if options.critic_only:
             check_critic_only(env)
         if not options.stored:

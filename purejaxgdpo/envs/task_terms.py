@@ -3,48 +3,75 @@
 import difflib
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from purejaxgdpo.core import rewards
-from purejaxgdpo.core.errors import InputError, plain
+from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.envs.protocol import Env
 
 AS_WRITTEN = ("*",)
 
-# Beginnings of words. A bare `speed` or `velocity` is as often a cost, and a wrong guess is worse than none.
-_AIMS = re.compile("track|task|goal|success|complet|progress|forward|reach|correct|distance|follow|target|command")
-_SHORT_AIMS = {"dist", "cmd", "fwd"}
-_GAITS = ("run", "walk", "linvel", "lin_vel")  # Whole names, which count only where nothing else does.
-# These make a term about how the robot does its task, as in `feet_distance`.
-_MANNER = {"foot", "feet", "knee", "knees", "joint", "joints", "dof", "qpos", "torque", "torques", "action", "contact"}
-_MANNER |= {"contacts", "collision", "obstacle", "hazard", "lean", "tilt", "gait", "swing", "posture", "ctrl", "energy"}
+# A joystick's terms say that they track, and otherwise only which speed.
+_TRACKING = {"track", "tracking"}
+_SPEEDS = {"vel", "velocity", "linvel", "angvel", "speed", "turning"}
+_AXES = {"lin", "linear", "ang", "angular", "x", "y", "z", "xy", "yaw", "exp"}
+# Beginnings of words.
+_AIMS = re.compile("track|task|goal|success|complet|progress|forward|reach|correct|dist|follow|target|command|fwd|run")
 
 
-def guess(names: Sequence[str]) -> tuple[str, ...]:
-    """The terms whose names say that they are the task, such as `tracking_lin_vel` or `goalReached`. Maybe none."""
-    words = {name: _words(name) for name in names if not _words(name) & _MANNER}
-    aims = [name for name, own in words.items() if own & _SHORT_AIMS or any(map(_AIMS.match, own))]
-    return tuple(aims or [name for name in names if plain(name) in _GAITS])
+def joystick_terms(env: Env) -> tuple[str, ...]:
+    """The one task that is guessed: terms such as `tracking_lin_vel`, if nothing else sounds like an aim."""
+    tracking = [term for term in _rewarded(env) if _words(term) & _TRACKING]
+    follow_speeds = all(_words(x) & _SPEEDS and _words(x) <= _TRACKING | _SPEEDS | _AXES for x in tracking)
+    other_aims = [term for term in _rewarded(env) if _words(term) & {"goal", "success", "target"}]
+    if not tracking or not follow_speeds or other_aims:
+        return ()
+    return tuple(tracking) if set(tracking) <= _varying(env) else ()
+
+
+def suggested(env: Env) -> tuple[str, ...]:
+    """Terms whose names sound like an aim. They are only shown, for the user to choose."""
+    aims = [term for term in _rewarded(env) if sounds_like_an_aim(term)]
+    varying = _varying(env) if aims else set()
+    return tuple(term for term in aims if term in varying)
+
+
+def sounds_like_an_aim(term: str) -> bool:
+    return any(map(_AIMS.match, _words(term)))
+
+
+def _varying(env: Env) -> set[str]:
+    """The terms that a step computes. A log that is left over from another task only keeps its first value."""
+    from purejaxgdpo.envs.probe import formula, reading  # Late, since they step environments, which needs this file.
+
+    read = reading.layer_of(env)
+    logged = formula.trace(read.inner if read else env).logged
+    logged_as = read.logged_as if read else {}
+    return {term for term in env.terms if not formula.is_idle(logged.get(logged_as.get(term, term), 0.0))}
+
+
+def _rewarded(env: Env) -> list[str]:
+    return [term for term, weight in env.reward_weights.items() if weight and term != env.remainder_term]
 
 
 def _words(name: str) -> set[str]:
     return {word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
-def declared(env: Any) -> tuple[str, ...]:
+def declared(env: Env) -> tuple[str, ...]:
     """An environment's own `task`. The attribute may also mean something else there, as in task = "flat_terrain"."""
     if isinstance(env.task, str):
         return matching([env.task], env.terms)
-    is_list_of_names = isinstance(env.task, list | tuple) and all(isinstance(name, str) for name in env.task)
-    return tuple(env.task) if is_list_of_names else ()
+    if isinstance(env.task, list | tuple) and all(isinstance(name, str) for name in env.task):
+        return tuple(env.task)
+    return ()
 
 
-def patterns(env: Any, chosen: Sequence[str] = ()) -> tuple[str, ...]:
-    """The task as the user has `chosen` it, or as the environment declares it, or as guessed, or the whole reward."""
-    rewarded = [term for term, weight in env.reward_weights.items() if weight and term != env.remainder_term]
+def patterns(env: Env, chosen: Sequence[str] = ()) -> tuple[str, ...]:
+    """The task as the user has `chosen` it, or as the environment declares it, or a joystick's, or the whole reward."""
     named = tuple(chosen) if isinstance(chosen, list | tuple) else ()  # A fork's `task` may be something else.
-    return named or declared(env) or guess(rewarded) or AS_WRITTEN
+    return named or declared(env) or joystick_terms(env) or AS_WRITTEN
 
 
 def matching(patterns: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
@@ -52,7 +79,7 @@ def matching(patterns: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
     return tuple(pattern for pattern in patterns if rewards.matches(pattern, names))
 
 
-def terms(env: Any, chosen: Sequence[str] = ()) -> tuple[str, ...]:
+def terms(env: Env, chosen: Sequence[str] = ()) -> tuple[str, ...]:
     """The task's terms, in the environment's order. A remainder is never one of them."""
     names, found = [term for term in env.terms if term != env.remainder_term], set()
     for pattern in patterns(env, chosen):
@@ -63,6 +90,6 @@ def terms(env: Any, chosen: Sequence[str] = ()) -> tuple[str, ...]:
     return tuple(term for term in names if term in found)
 
 
-def mask(env: Any, chosen: Sequence[str] = ()) -> np.ndarray:
+def mask(env: Env, chosen: Sequence[str] = ()) -> np.ndarray:
     """[K]: whether each term is one of the task's."""
     return np.isin(env.terms, terms(env, chosen))

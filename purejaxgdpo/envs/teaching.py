@@ -44,3 +44,9 @@ def taught(env: Env, policy: Policy, interface: Env, slots: Sequence[Slot]) -> E
     env = copy.copy(env)
     vars(env)["teacher"] = Policy(act, policy.memory)
     return env
+
+
+def teacher_of(env: Env) -> Policy:
+    if not hasattr(env, "teacher"):
+        raise InputError("From Python, give the environment its teacher: envs.with_teacher(env, load_policy(FOLDER)).")
+    return env.teacher

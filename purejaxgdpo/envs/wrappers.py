@@ -21,6 +21,7 @@ class Wrapper(Env):
         self.action_space = inner.action_space
         self.max_steps = inner.max_steps
         self.task = inner.task
+        self.endings = inner.endings
         self.critic_only = inner.critic_only
         self.metric_units = inner.metric_units
         self.observation_categories = inner.observation_categories

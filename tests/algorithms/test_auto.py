@@ -43,20 +43,26 @@ def named(*names, task=None):
     ("names", "guessed"),
     [
         ("tracking_lin_vel tracking_ang_vel lin_vel_z feet_distance alive", "tracking_lin_vel tracking_ang_vel"),
-        ("goalReached DistanceToGoal action_rate obstacle_distance", "goalReached DistanceToGoal"),
-        ("forward healthy control", "forward"),
-        ("run ctrl", "run"),
-        ("box_target robot_target_qpos", "box_target"),
-        ("angle speed control backtrack incorrect", ""),
+        ("trackVelocity track_ang_vel_z_exp energy", "trackVelocity track_ang_vel_z_exp"),
+        ("tracking_lin_vel tracking_height energy", ""),
+        ("tracking_lin_vel goal_reached energy", ""),
+        ("reach success joint_tracking_penalty", ""),
+        ("box_target robot_target_qpos", ""),
+        ("forward healthy control", ""),
     ],
 )
-def test_the_task_is_guessed_from_whole_words(names, guessed):
-    assert task_terms.guess(names.split()) == tuple(guessed.split())
+def test_only_a_joysticks_task_is_guessed(names, guessed):
+    assert task_terms.joystick_terms(named(*names.split())) == tuple(guessed.split())
+
+
+def test_a_term_that_no_step_computes_is_neither_guessed_nor_suggested():
+    env = probes.Bandit(lambda action, key: {"tracking_lin_vel": 0.0, "progress": action[0], "effort": -action[1]})
+    assert task_terms.terms(env) == env.terms and task_terms.suggested(env) == ("progress",)
 
 
 def test_the_users_task_goes_over_the_environments_and_that_over_a_guess():
-    names = "forward", "feet_air", "feet_slip"
-    assert task_terms.terms(named(*names)) == ("forward",)
+    names = "track_speed", "feet_air", "feet_slip"
+    assert task_terms.terms(named(*names)) == ("track_speed",)
     assert task_terms.terms(named(*names, task=["feet_*"])) == names[1:]
     assert task_terms.terms(named(*names, task="feet_air"), ["Feet-Slip"]) == ("feet_slip",)
     assert task_terms.terms(named(*names), ["*"]) == names == task_terms.terms(named(*names, task="*"))
@@ -65,7 +71,7 @@ def test_the_users_task_goes_over_the_environments_and_that_over_a_guess():
 
 @pytest.mark.parametrize("other", ["flat_terrain", 3, object()])
 def test_an_attribute_called_task_may_mean_something_else(other):
-    assert task_terms.terms(named("forward", "cost", task=other)) == ("forward",)
+    assert task_terms.terms(named("track_speed", "cost", task=other)) == ("track_speed",)
 
 
 def test_a_task_that_matches_no_term_is_refused_with_the_terms(tmp_path):
@@ -79,10 +85,10 @@ def test_a_task_that_matches_no_term_is_refused_with_the_terms(tmp_path):
 def test_a_guess_is_printed_with_how_to_change_it_and_a_declared_task_is_not_called_one():
     guessed, unknown, declared = (
         " ".join(briefing.table(env).split())
-        for env in (named("forward", "cost"), named("a", "b"), named("a", "b", task=["b"]))
+        for env in (named("track_speed", "cost"), named("forward", "cost"), named("a", "b", task=["b"]))
     )
-    assert "task forward. The other terms are side terms. This is a guess" in guessed and "--task NAME" in guessed
-    assert "task the reward as written, since no name says" in unknown and "--task NAME" in unknown
+    assert "task track_speed. The other terms are side terms. They were taken" in guessed and "--task NAME" in guessed
+    assert "task the reward as written, since no task is named" in unknown and "Try: --task forward" in unknown
     assert "task b. The other terms are side terms metrics" in declared
 
 
@@ -101,7 +107,7 @@ def test_built_in_environments_declare_their_task(name, task):
         {},
         {"preset": False},
         {"env": "task/deep-sea-treasure"},
-        {"algorithm": "experiments/pcgrad.py"},
+        {"algorithm": "examples/pcgrad.py"},
         {"config": {"at_most": {"power": 1}}},
         {"config": {"reward_weights": {"energy": 2}}},
         {"grid": {"weighting": ["auto", "fixed"]}},
@@ -130,7 +136,7 @@ def test_a_weight_changes_only_what_it_names(table, groups, weights):
 @pytest.mark.parametrize("is_forked", [False, True])
 def test_fixed_weights_start_from_the_tasks_own(is_forked, tmp_path):
     source = (ROOT / "purejaxgdpo" / "algorithms" / "gdpo.py").read_text("utf-8")
-    (tmp_path / "fork.py").write_text(source.replace('WEIGHTINGS] = "auto"', 'WEIGHTINGS] = "fixed"'), "utf-8")
+    (tmp_path / "fork.py").write_text(source.replace('"] = "auto"', '"] = "fixed"'), "utf-8")
     config = config_of(algorithm=str(tmp_path / "fork.py")) if is_forked else config_of(config={"weighting": "fixed"})
     assert (config.weighting, set(config.groups), config.group_weights) == ("fixed", set(BY_HAND), BY_HAND)
 
@@ -142,7 +148,7 @@ def test_a_setting_that_auto_makes_idle_gets_a_notice():
         config_of(config={"normalization": "shared"})
 
 
-def test_a_run_folder_keeps_the_task_that_was_guessed():
+def test_a_run_folder_keeps_the_environments_task():
     assert planned(env=f"{ROOT / 'examples' / 'cart.py'}:make").experiment.config["task"] == ("distance",)
 
 
@@ -188,8 +194,9 @@ def test_the_sides_pull_as_asked_and_by_their_priorities():
 
     _, metrics = train_each(gdpo, probes.Runner(can_fall=False), [[0, 1], [0.3, 1], [0.3, 4]], settings)
     assert not metrics["groups/watts/weight"][0].any()
-    np.testing.assert_allclose(metrics["side_pull"][1:, 1], 0.3 * 0.33, rtol=1e-3)
-    assert 0.2 < metrics["side_pull"][1].max() < 0.3001
+    expected = gdpo.FIRST_PULL + (0.3 - gdpo.FIRST_PULL) * metrics["task_score"][1:] ** gdpo.SCORE_POWER
+    np.testing.assert_allclose(metrics["side_pull"][1:], expected, rtol=1e-3)
+    assert metrics["task_score"][1, 0] < 0.1 and metrics["task_score"][1, -1] > 0.5
     np.testing.assert_allclose((metrics["groups/watts/pull"] / metrics["groups/jerk/pull"])[1:, -1], [1, 4], rtol=1e-3)
 
 
@@ -208,7 +215,7 @@ def test_a_runner_whose_task_is_a_cost_runs_where_the_reward_as_written_makes_it
     (guessed, log_std), (as_written, _) = result(()), result(("*",))
     assert guessed["fall_rate"] < 0.1 and guessed["metrics/speed"] == pytest.approx(0.5, abs=0.15)
     assert as_written["fall_rate"] > 0.9
-    assert (np.abs(log_std - np.log(gdpo.FINAL_STD)) < 0.2).all()
+    assert np.exp(log_std) == pytest.approx(0.09, rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -223,7 +230,22 @@ def test_a_runner_whose_task_is_a_cost_runs_where_the_reward_as_written_makes_it
 def test_side_terms_pull_with_any_kind_of_policy(env, settings):
     state, metrics = train(gdpo, env(), **TINY, **settings, side_pull=0.6)
     assert jnp.isfinite(flat(state.actor)).all()
-    assert 0.999 * 0.6 * 0.33 < metrics["side_pull"].max() < 1.001 * 0.6
+    assert 0.999 * gdpo.FIRST_PULL < metrics["side_pull"].max() < 1.001 * 0.6
+
+
+@pytest.mark.parametrize(
+    "env",
+    [probes.Shore, probes.Beacon, pytest.param(lambda: probes.Beacon(time=0.01), marks=pytest.mark.slow)],
+    ids=["a fall saves no time", "side terms lead", "side terms lead a clock"],
+)
+def test_a_far_goal_is_reached(env):
+    config, env = gdpo.Config(total_steps=200_000), env()
+
+    def run(key):
+        return envs.evaluate(env, gdpo.policy(config, env, gdpo.make_train(config, env)(key)[0]), key)
+
+    results = jax.jit(run)(jax.random.key(0))
+    assert results["goal_rate"] > 0.9 and results["fall_rate"] == 0
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from helpers import flat, train, train_each
+from helpers import flat, nets_of, train, train_each
 from jax.sharding import Mesh, PartitionSpec
 
 from purejaxgdpo import envs
@@ -54,14 +54,16 @@ def test_an_exact_critic_gives_zero_advantage_at_the_time_limit(algorithm):
     def advantages(key):
         state = algorithm.init(config, env, key)
         # The value heads start at zero, so the values are the returns' mean: here 1 / (1 − γ).
-        state = state._replace(
-            return_stats=state.return_stats._replace(mean=jnp.full_like(state.return_stats.mean, 10))
-        )
-        state, steps = algorithm.roll_out(config, env, state, key)
+        state = state.replace(return_stats=state.return_stats._replace(mean=jnp.full_like(state.return_stats.mean, 10)))
         if algorithm is a2c:
-            return steps.truncated, a2c.estimate(config, env, state, steps).advantages
-        found = algorithm.estimate(config, env, state, steps, budget.clock(config, env, 3))[1]
-        return steps.truncated, found.advantages if algorithm is ppo else found.estimates.advantages[..., 1]
+            state, steps = a2c.roll_out(config, env, state, key)
+            return steps.truncated, a2c.estimate_advantages(config, env, state, steps).advantages
+        nets, groups = nets_of(algorithm, config, env), [gdpo.make_groups(config, env)] * (algorithm is gdpo)
+        state, steps = algorithm.roll_out(config, env, nets, state, key)
+        ones, clock = jnp.ones((8, 16, nets.critic.heads)), budget.clock(config, env, 3)
+        return steps.truncated, algorithm.estimate_advantages(
+            config, *groups, nets, state, ones, steps, clock
+        ).advantages
 
     truncated, advantage = jax.jit(advantages)(jax.random.key(0))
     assert truncated.sum() > 30
@@ -74,9 +76,9 @@ def test_the_bootstrap_uses_the_last_observation_and_not_the_reset_one():
 
     def advantages(key):
         critic = {"params": {"output": {"kernel": jnp.ones((1, 1)), "bias": jnp.zeros(1)}}}  # V(s) = s
-        state, steps = ppo.roll_out(config, env, ppo.init(config, env, key)._replace(critic=critic), key)
-        ones = config.replace(reward_weights={"one": 1.0, "count": 0.0})
-        return steps, ppo.estimate(ones, env, state, steps, budget.clock(config, env, 3))[1].advantages
+        nets, clock = ppo.make_networks(config, env), budget.clock(config, env, 3)
+        state, steps = ppo.roll_out(config, env, nets, ppo.init(config, env, key).replace(critic=critic), key)
+        return steps, ppo.estimate_advantages(config, nets, state, steps.rewards[..., :1], steps, clock).advantages
 
     steps, advantage = jax.jit(advantages)(jax.random.key(0))
     np.testing.assert_allclose(advantage[steps.length == 3], 1 + 0.5 * 3 - 2, atol=1e-3)
@@ -112,7 +114,7 @@ def test_the_devices_of_a_split_run_agree_on_everything_but_their_environments(a
     if hasattr(state, "envs"):
         assert state.envs.observation.shape[:2] == (2, 8)
         assert (state.envs.observation[0] != state.envs.observation[1]).all()
-        state = state._replace(**dict.fromkeys({"envs", "preferences"} & set(state._fields)))
+        state = state.replace(**dict.fromkeys({"envs", "preferences"} & set(vars(state))))
     np.testing.assert_array_equal(flat((state, metrics), 0), flat((state, metrics), 1))
 
 
@@ -126,7 +128,9 @@ def test_split_and_unsplit_updates_agree_on_a_fixed_minibatch():
 
     def step(samples):
         losses, learner = (gdpo.actor_loss, gdpo.critic_loss), ((state.actor, state.critic), state.opt_states)
-        learner, metrics = optimizers.step(losses, (config, env), 0.01, config.max_grad_norm, learner, samples)
+        learner, metrics = optimizers.step(
+            losses, (config, nets_of(gdpo, config, env)), 0.01, config.max_grad_norm, learner, samples
+        )
         norms = metrics["actor_grad_norm"], metrics["critic_grad_norm"]
         return learner, norms, moments.measure(samples.advantages, samples.valid)
 
@@ -177,3 +181,15 @@ def test_an_idle_squashed_action_settles_where_its_entropy_is_highest(algorithm)
     state, metrics = jax.jit(algorithm.make_train(config, env))(jax.random.key(0))
     assert np.exp(state.actor["params"]["log_std"]) == pytest.approx(0.87, abs=0.1)
     assert 0.66 < metrics["entropy"][-1] / env.action_space.size < np.log(2)  # That of a uniform action.
+
+
+def test_a_third_network_is_trained_and_a_missing_loss_is_an_error():
+    def loss(params, samples):
+        return jnp.sum(params**2), {}
+
+    params = (jnp.ones(1),) * 3
+    (stepped, _), metrics = optimizers.step((loss,) * 3, (), 0.1, 1.0, (params, optimizers.start(*params)), None)
+    np.testing.assert_allclose(stepped, 0.9, rtol=1e-4)
+    assert metrics["network_2_loss"] == 1
+    with pytest.raises(ValueError, match="zip"):
+        optimizers.step((loss,) * 2, (), 0.1, 1.0, (params, optimizers.start(*params)), None)

@@ -3,12 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from helpers import flat, train, train_each
+from helpers import flat, nets_of, train, train_each
 from hypothesis import given
 from hypothesis import strategies as st
 from test_ppo import ACTOR
 
-from purejaxgdpo import envs, variants
+from purejaxgdpo import envs
 from purejaxgdpo.algorithms import gdpo, ppo
 from purejaxgdpo.core.minibatches import Samples
 
@@ -23,6 +23,7 @@ SMALL = {
 FIXED = SMALL | {"weighting": "fixed"}
 PENDULUM = {"task": ["angle", "speed"], "effort": ["control"]}
 THREE_TERMS = probes.Bandit(lambda action, key: {"a": action[0], "b": action[1], "c": -action[0]})
+NETS = nets_of(gdpo, gdpo.Config(hidden_sizes=()), probes.TinyMDP())
 SAMPLES = Samples(
     observation=jnp.eye(2),
     action=jnp.array([0, 1]),  # With ratios 1.5 and 0.5.
@@ -46,15 +47,18 @@ SAMPLES = Samples(
 )
 def test_the_actors_loss_by_hand(settings, reference, expected):
     samples = SAMPLES._replace(reference_logits=reference and jnp.log(jnp.array([reference] * 2)))
-    config = variants.Config(hidden_sizes=(), **settings)
-    loss, metrics = variants.actor_loss(ACTOR, config, probes.TinyMDP(), samples)
+    config = gdpo.Config(hidden_sizes=(), **settings)
+    loss, metrics = gdpo.actor_loss(ACTOR, config, NETS, samples)
     assert loss == pytest.approx(expected, abs=1e-5)
     np.testing.assert_array_equal(metrics["clip_fraction"], [0.5, 0.5])
 
 
 def test_the_critics_loss_by_hand():
     critic = {"params": {"output": {"kernel": jnp.zeros((2, 2)), "bias": jnp.ones(2)}}}
-    assert gdpo.critic_loss(critic, gdpo.Config(hidden_sizes=()), probes.Counter(), SAMPLES)[0] == 0.5 * (1 + 1 + 4) / 2
+    config = gdpo.Config(hidden_sizes=())
+    assert (
+        gdpo.critic_loss(critic, config, nets_of(gdpo, config, probes.Counter()), SAMPLES)[0] == 0.5 * (1 + 1 + 4) / 2
+    )
 
 
 @given(st.floats(0.5, 1.5), st.lists(st.floats(-3, 3), min_size=2, max_size=2))
@@ -63,7 +67,7 @@ def test_the_two_combinations_differ_only_while_the_clip_is_active(ratio, advant
         log_prob=jnp.log(jnp.array([0.75, 0.25]) / ratio), advantages=jnp.array([advantages] * 2)
     )
     apart, together = (
-        -variants.actor_loss(ACTOR, variants.Config(hidden_sizes=(), combination=name), probes.TinyMDP(), samples)[0]
+        -gdpo.actor_loss(ACTOR, gdpo.Config(hidden_sizes=(), combination=name), NETS, samples)[0]
         for name in ("clip_then_sum", "sum_then_clip")
     )
     assert apart <= together + 1e-5
@@ -73,17 +77,15 @@ def test_the_two_combinations_differ_only_while_the_clip_is_active(ratio, advant
 def counted(**settings):
     """The metrics of a run whose advantages are its rewards, 1 to 4 in turn: the critic stays at 0 and γ is 0."""
     env = probes.Counter(limit=1000, falls_at=4)
-    config = variants.Config(**FIXED, gamma=0.0, learning_rate=0.0, warmup_steps=0, **settings)
+    config = gdpo.Config(**FIXED, gamma=0.0, learning_rate=0.0, warmup_steps=0, **settings)
 
     def run(key):
         def step(state, i):
             now = config.replace(reward_weights={"count": 1.0 + i})  # So the second batch's are twice the first's.
-            return variants.update(
-                now, env, state._replace(critic=first.critic, return_stats=first.return_stats), key, i
-            )
+            return gdpo.update(now, env, state.replace(critic=first.critic, return_stats=first.return_stats), key, i)
 
-        first = variants.init(config, env, key)
-        first = first._replace(envs=first.envs._replace(limit=jnp.full(16, 1000)))
+        first = gdpo.init(config, env, key)
+        first = first.replace(envs=first.envs._replace(limit=jnp.full(16, 1000)))
         return jax.lax.scan(step, first, jnp.arange(2))[1]
 
     return jax.jit(run)(jax.random.key(0))
@@ -106,7 +108,7 @@ def test_without_normalisation_the_logged_deviation_is_the_raw_one():
 
 def test_a_shared_scale_keeps_the_rewards_own_ratios():
     env = probes.Bandit(lambda action, key: {"a": 3 * action[0], "b": 4 * action[0], "silent": 0.0})
-    _, metrics = train(variants, env, **FIXED, normalization="shared", gamma=0.0, learning_rate=0.0)
+    _, metrics = train(gdpo, env, **FIXED, normalization="shared", gamma=0.0, learning_rate=0.0)
     deviations = [metrics[f"groups/{name}/advantage_std"][0] for name in env.terms]
     np.testing.assert_allclose(deviations, [0.6, 0.8, 0], atol=1e-4)
 
@@ -131,7 +133,7 @@ def test_one_group_gives_ppos_update():
         "drift_ratio": None,
         "weighting": "fixed",
     }
-    ours, theirs = train(variants, env, **SMALL, **matched)[0], train(ppo, env, **SMALL)[0]
+    ours, theirs = train(gdpo, env, **SMALL, **matched)[0], train(ppo, env, **SMALL)[0]
     np.testing.assert_allclose(flat((ours.actor, ours.critic)), flat((theirs.actor, theirs.critic)), atol=2e-5)
     assert np.abs(ours.actor["params"]["log_std"]) > 1e-3
 
@@ -175,7 +177,7 @@ def test_silent_groups_add_no_gradient_and_an_alive_bonus_speaks_while_episodes_
 
 def test_an_unmuted_constant_reward_moves_the_actor():
     env = probes.Bandit(lambda action, key: {"alive": 0.3, "gain": action[0]}, ends=False)
-    _, metrics = train(variants, env, **FIXED, mute_silent_groups=False, group_weights={"gain": 0.0})
+    _, metrics = train(gdpo, env, **FIXED, mute_silent_groups=False, group_weights={"gain": 0.0})
     assert not metrics["groups/alive/silent"].any() and metrics["actor_grad_norm"].max() > 1e-3
 
 
@@ -194,7 +196,7 @@ def test_the_warm_up_sets_every_statistic_and_moves_no_weight():
 
     def warm_up(key):
         first = gdpo.init(config, env, key)
-        first = first._replace(envs=first.envs._replace(limit=jnp.full(16, 1000)))
+        first = first.replace(envs=first.envs._replace(limit=jnp.full(16, 1000)))
         return first, jax.lax.scan(lambda state, i: gdpo.update(config, env, state, key, i), first, jnp.arange(2))[0]
 
     first, state = jax.jit(warm_up)(jax.random.key(0))
@@ -227,17 +229,17 @@ def test_adaptive_weights_strengthen_a_sparse_group():
 
 def test_the_statistics_recover_from_a_100_fold_jump_by_themselves_or_on_request():
     env = envs.make("gymnax/Pendulum-v1")
-    config = variants.Config(total_steps=10**6, num_envs=64, rollout_steps=16, hidden_sizes=(16,), groups=PENDULUM)
+    config = gdpo.Config(total_steps=10**6, num_envs=64, rollout_steps=16, hidden_sizes=(16,), groups=PENDULUM)
     config = config.replace(weighting="fixed", ema_decay=0.99)
 
     def deviations(jump, drift_ratio, request):
         def step(state, i):
             now = config.replace(reward_weights={"control": jnp.where(i < 40, 1.0, jump)}, drift_ratio=drift_ratio)
             state = gdpo.reestimate(state, request & (i == 40))
-            state, metrics = variants.update(now, env, state, jax.random.key(i), i)
+            state, metrics = gdpo.update(now, env, state, jax.random.key(i), i)
             return state, metrics["groups/effort/advantage_std"]
 
-        return jax.lax.scan(step, variants.init(config, env, jax.random.key(0)), jnp.arange(46))[1][40:]
+        return jax.lax.scan(step, gdpo.init(config, env, jax.random.key(0)), jnp.arange(46))[1][40:]
 
     cases = [
         (100.0, config.drift_ratio, False),
@@ -249,10 +251,3 @@ def test_the_statistics_recover_from_a_100_fold_jump_by_themselves_or_on_request
     assert np.abs(by_drift[:5] - 1).max() < 0.3 and np.abs(by_request[:5] - 1).max() < 0.3
     assert down.min() > 1 / 3.1  # After a fall, the advantage is the old critic's error, which keeps shrinking.
     assert left_alone[0] > 2
-
-
-def test_variants_with_its_defaults_is_gdpo():
-    env = probes.Runner()
-    (ours, our_metrics), (theirs, their_metrics) = (train(file, env, **SMALL) for file in (variants, gdpo))
-    assert our_metrics["side_pull"][-1] > 0.1
-    np.testing.assert_allclose(flat((ours.actor, our_metrics)), flat((theirs.actor, their_metrics)), atol=1e-5)

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import probes
 import pytest
-from helpers import train_each
+from helpers import nets_of, train_each
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -77,7 +77,7 @@ def test_a_preference_lasts_for_one_episode_across_rollouts():
 
     def two_rollouts(key):
         def one(state, key):
-            state, preference, steps = gdpo_front.roll_out(config, env, state, key)
+            state, preference, steps = gdpo_front.roll_out(config, env, nets_of(gdpo_front, config, env), state, key)
             return state, (preference, steps.done)
 
         return jax.lax.scan(one, gdpo_front.init(config, env, key), jax.random.split(key))[1]

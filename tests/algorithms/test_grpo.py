@@ -64,7 +64,7 @@ def test_equal_returns_and_broken_episodes_give_no_advantage():
 
 @pytest.mark.parametrize(("unit", "counted"), [("episode", [1, 4]), ("step", [1, 1, 1, 4])])
 def test_the_batch_step_counts_episodes_or_steps(unit, counted):
-    steps = Transition(*[None] * 14)._replace(valid=jnp.array([[True, True], [True, False], [True, False]]))
+    steps = Transition(*[None] * 15)._replace(valid=jnp.array([[True, True], [True, False], [True, False]]))
     result = grpo.over_batch(grpo.Config(batch_statistics=unit), jnp.array([1.0, 4.0]), steps)
     np.testing.assert_allclose(result, ([1, 4] - np.mean(counted)) / (np.std(counted, ddof=1) + 1e-4), rtol=1e-5)
 

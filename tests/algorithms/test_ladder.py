@@ -29,7 +29,7 @@ def estimates(estimator, count=40_000):
     config = reinforce.Config(estimator=estimator, learning_rate=0.02, **settings)
 
     def fit(state, i):
-        return reinforce.update(config, ENV, state, jax.random.key(i), i)[0]._replace(actor=ACTOR), None
+        return reinforce.update(config, ENV, state, jax.random.key(i), i)[0].replace(actor=ACTOR), None
 
     def one_episode(state, key):
         steps = reinforce.roll_out(config.replace(num_envs=1), ENV, state, key)
@@ -40,7 +40,7 @@ def estimates(estimator, count=40_000):
         return -jax.flatten_util.ravel_pytree(grads)[0]
 
     def run(key):
-        state = reinforce.init(config, ENV, key)._replace(actor=ACTOR)
+        state = reinforce.init(config, ENV, key).replace(actor=ACTOR)
         state = jax.lax.scan(fit, state, jnp.arange(200))[0] if estimator == "baseline" else state
         return jax.vmap(one_episode, (None, 0))(state, jax.random.split(key, count))
 
@@ -79,7 +79,9 @@ def test_a2cs_advantages_by_hand(estimator, expected):
     config = a2c.Config(estimator=estimator, gamma=0.5, hidden_sizes=())
     critic = {"params": {"output": {"kernel": jnp.ones((1, 1)), "bias": jnp.zeros(1)}}}  # V(s) = s
     state = a2c.State(None, critic, None, None, a2c.moments.empty(1), None)
-    np.testing.assert_allclose(a2c.estimate(config, env, state, play(env, 3))[0].ravel(), expected, atol=1e-3)
+    np.testing.assert_allclose(
+        a2c.estimate_advantages(config, env, state, play(env, 3))[0].ravel(), expected, atol=1e-3
+    )
 
 
 def test_a2cs_loss_by_hand():

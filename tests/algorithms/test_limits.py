@@ -10,10 +10,9 @@ import pytest
 from helpers import PROBES, cli, flat, play, summary, sweep, train
 
 import purejaxgdpo
-from purejaxgdpo import InputError
+from purejaxgdpo import InputError, envs
 from purejaxgdpo.algorithms import gdpo
-from purejaxgdpo.envs import grouping, limits
-from purejaxgdpo.rules import limit_rewards
+from purejaxgdpo.envs import limits
 
 QUICK = """total_steps = 153_600
 num_envs = 32
@@ -44,6 +43,7 @@ def test_limits_that_bind_are_met_closely_and_a_slack_one_costs_nothing(heaters)
     assert summary(heaters[0])["compilations"] == 1
     assert 0.9 * 250_000 < binding["targets"]["loss"]["value"] <= 250_000
     assert binding["rewards_per_step"]["output"] == pytest.approx(0.5, rel=0.1)
+    assert binding["targets"]["fan"].pop("greedy") >= 4e-7
     assert binding["targets"]["fan"] == {"value": binding["metrics"]["fan"], "met": True, "at_least": 4e-7}
     assert slack["rewards_per_step"]["output"] > 0.98 and slack["targets"]["loss"]["met"]
     assert not impossible["targets"]["loss"]["met"] and impossible["rewards_per_step"]["output"] > 0
@@ -71,14 +71,37 @@ def test_falling_meets_no_limit(tmp_path):
     assert min(thrifty["episode_length"], hasty["episode_length"]) > 20  # At a speed of 0.9 it lasts 5.
 
 
-@pytest.mark.parametrize(("mean_value", "charged_steps"), [(4.0, 0.75 * 2), (0.5, 0)])
-def test_a_limits_reward_is_centred_and_charges_a_fall_but_not_a_goal(mean_value, charged_steps):
-    env = probes.Counter(falls_at=3)
-    steps = play(env, 3)
-    reward = jnp.stack([steps.rewards[..., 0], jnp.zeros((3, 1))], axis=-1)
-    groups = grouping.of(env, {"all": ["*"]}, None, {}, {"count": 1.0}, {})
-    reward = limit_rewards.filled_in(groups, reward, steps, jnp.array([mean_value, 99]), discount_rate=0.5)
+@pytest.mark.parametrize(("endings", "charged_steps"), [("falls", 2), ("goals", 0)])
+def test_a_limits_reward_is_centred_and_charges_a_fall_but_not_a_goal(endings, charged_steps):
+    env, config = probes.Counter(falls_at=3), gdpo.Config(groups={"all": ["*"]}, at_most={"count": 1.0}, gamma=0.5)
+    env.endings = endings
+    reward = gdpo.group_rewards(config, env, gdpo.make_groups(config, env), play(env, 3))
     np.testing.assert_allclose(reward[:, 0].T, [[1, 1, 1], [1, 0, -1 - charged_steps * np.sqrt(2 / 3)]], atol=1e-6)
+
+
+def test_a_limit_that_only_a_fall_can_meet_is_met_as_late_as_can_be_and_the_diagnosis_says_so(tmp_path):
+    """The heat of n steps has the mean (n + 1) / 100, so the best episode has 20."""
+    text = (
+        f"algorithm = 'gdpo'\nenv = '{PROBES}:Overheating'\nconfig = {{ total_steps = 500_000, at_most.heat = 0.215 }}"
+    )
+    folder, result = sweep(tmp_path, text)
+    assert 15 < summary(folder)["runs"][0]["episode_length"] < 21 and "it is met only by falling" in result.out
+
+
+def test_a_limit_is_met_only_if_the_exported_policy_meets_it_too(tmp_path):
+    """An untrained policy's noise gives a mean square of 0.52, and its greedy action one of 0."""
+    config = "total_steps = 1024, num_envs = 8, rollout_steps = 16, learning_rate = 0, at_least.loss = 0.3"
+    folder, result = sweep(tmp_path, f"algorithm = 'gdpo'\nenv = '{PROBES}:Heater'\nconfig = {{ {config} }}")
+    target = summary(folder)["runs"][0]["targets"]["loss"]
+    assert target["value"] == pytest.approx(0.52, abs=0.06) and target["greedy"] < 1e-3 and not target["met"]
+    assert "greedy actions of an export" in result.out
+
+
+def test_under_a_limit_a_curriculum_reaches_full_difficulty_though_it_is_not_earned():
+    env = envs.make(f"{PROBES}:Echo", skill=0.0, curriculum={"at_least": {"success": 0.5}})
+    small = {"total_steps": 12 * 64, "num_envs": 8, "rollout_steps": 8, "hidden_sizes": ()}
+    free, limited = (train(gdpo, env, **small, **x)[1]["difficulty"] for x in ({}, {"at_most": {"progress": 9.0}}))
+    assert free.max() == 0 == limited[3] and (limited[-4:] == 1).all()
 
 
 @pytest.mark.slow

@@ -210,18 +210,9 @@ def test_flags_may_come_before_the_folder():
     assert flags.parse(results.Evaluate, words, "evaluate") == expected
 
 
-@pytest.mark.parametrize(
-    ("config", "grid", "file"),
-    [
-        ('weighting = "adaptive"\nschedules.kl_coef = [1, 0]', "group_weights.effort = [1, 2]", "gdpo.py"),
-        ("Drift-Ratio = 4", "", "variants.py"),
-        ("schedules.value_decay = [0.9, 1]", "", "variants.py"),
-        ("", "silence_updates = [5, 9]", "variants.py"),
-        ('primary = "task"', 'weighting = ["constrained"]', "variants.py"),
-    ],
-)
-def test_gdpo_takes_the_file_of_variants_only_for_its_settings(tmp_path, config, grid, file):
-    assert planned(tmp_path, small_toml(config=config, grid=grid)).algorithm.source.path.name == file
+def test_the_file_that_runs_an_ablation_is_gdpo_itself(tmp_path):
+    text = small_toml(config='Drift-Ratio = 4\nprimary = "task"', grid='weighting = ["constrained"]')
+    assert planned(tmp_path, text).algorithm.source.path.name == "gdpo.py"
 
 
 def test_help_needs_no_heavy_library_and_lists_an_algorithms_fields():

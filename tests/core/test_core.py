@@ -164,7 +164,7 @@ def test_floats_are_traced_and_all_else_is_static():
 
 
 def test_imports_run_one_way():
-    layers = ["core", "rules", "user_code", "kernels", "envs", "algorithms", "runner", "analysis", "cli"]
+    layers = ["core", "user_code", "kernels", "envs", "algorithms", "runner", "analysis", "cli"]
     for rank, layer in enumerate(layers):
         for path in (ROOT / "purejaxgdpo" / layer).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text("utf-8"))):

@@ -62,20 +62,20 @@ def test_memory_follows_episodes_across_rollouts_and_at_a_time_limit():
     """Counter's observation is its step count, so each step's memory and values can be unrolled on their own."""
     env, config = probes.Counter(limit=5), ppo.Config(num_envs=4, rollout_steps=4, memory="gru", memory_size=3)
     config = config.replace(hidden_sizes=(), normalize_observations=False, gamma=0.5, gae_lambda=0.0)
-    actor, _ = ppo.make_networks(config, env)
+    nets = ppo.make_networks(config, env)
 
     @jax.jit
     def second_rollout(state):
-        state, *_ = ppo.roll_out(config, env, state, jax.random.key(0))
-        state, *_ = ppo.roll_out(config, env, state, jax.random.key(1))
-        after, steps = ppo.roll_out(config, env, state, jax.random.key(2))
-        unpaid = steps._replace(rewards=0 * steps.rewards)
-        advantages = ppo.estimate(config, env, after, unpaid, budget.clock(config, env, 99))[1].advantages
+        state, *_ = ppo.roll_out(config, env, nets, state, jax.random.key(0))
+        state, *_ = ppo.roll_out(config, env, nets, state, jax.random.key(1))
+        after, steps = ppo.roll_out(config, env, nets, state, jax.random.key(2))
+        unpaid, clock = 0 * steps.rewards[..., :1], budget.clock(config, env, 99)
+        advantages = ppo.estimate_advantages(config, nets, after, unpaid, steps, clock).advantages
         rows = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(16, -1), (steps.observation, steps.memory))
-        return steps.logits, advantages[..., 0], steps, actor.apply(state.actor, *rows, 4)
+        return steps.logits, advantages[..., 0], steps, nets.actor.apply(state.actor, *rows, 4)
 
     state = jax.jit(lambda: ppo.init(config, env, jax.random.key(0)))()
-    state = state._replace(actor=scrambled(state.actor), critic=scrambled(state.critic))
+    state = state.replace(actor=scrambled(state.actor), critic=scrambled(state.critic))
     logits, advantages, steps, replayed = second_rollout(state)
 
     def unrolled(params):

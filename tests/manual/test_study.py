@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from helpers import ROOT, small_toml, summary
 from jax.flatten_util import ravel_pytree
+from purejaxgdpo.rules import falls
 
 from purejaxgdpo import envs
 from purejaxgdpo.algorithms import gdpo
-from purejaxgdpo.rules import falls
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import grid, presets
 from purejaxgdpo.runner.storage.folder import Folder

@@ -48,9 +48,9 @@ def test_a_copy_with_a_new_field_sweeps_and_resumes(algorithm, tmp_path):
         ("class Config:\n", "class Config:\n    bonus = 0.1\n", "Config.bonus needs a type"),
         ("import jax\n", "import jax(\n", "SyntaxError"),
         ('"learning_rate": rate', '"learning_rate": jnp.ones(3)', "'learning_rate' has the shape (3,)"),
-        ("_replace(observation_stats=seen)", "_replace(observation_stats=None)", "state's form"),
+        ("replace(observation_stats=observation_stats)", "replace(observation_stats=None)", "state's form"),
         ("    clock = budget", "    oops\n    clock = budget", "NameError"),
-        ("def check(config: Config, env: Env)", "def check(config)", "is called as check(config, env)"),
+        ("def check(config: Config, env: Env,", "def check(", "is called as check(config, env)"),
         ("    total_steps: Steps", "    budget: Steps", "no field total_steps"),
         ("rollout_steps", "horizon", "no field rollout_steps"),
     ],
@@ -92,7 +92,7 @@ def test_a_sound_file_passes_the_audit_and_one_without_devices_mean_does_not(tmp
 
 def without_devices_mean(source):
     own_step = inspect.getsource(optimizers.step).replace("def step", "def own_step").replace("devices.mean(", "(")
-    imports = "import optax\nfrom purejaxgdpo.core.optimizers import Learner, Loss, Sequence, _adam\n"
+    imports = "import optax\nfrom purejaxgdpo.core.optimizers import Any, ArrayLike, Learner, Loss, Sequence, _adam\n"
     return f"{source.replace('optimizers.step', 'own_step')}\n{imports}{own_step}"
 
 
@@ -100,7 +100,8 @@ def test_a_statistic_of_one_device_and_a_second_rollout_are_noticed(tmp_path):
     source = inspect.getsource(gdpo)
     local = source.replace("moments.observe(state.obs", "(lambda old, x, *_: old._replace(mean=x[0, 0]))(state.obs")
     assert "observation_stats/mean" in audit.split_problem(*audited(tmp_path, local, normalize_observations=True), 2)
-    twice = source.replace("    clock = budget", "    state = roll_out(config, env, state, key)[0]\n    clock = budget")
+    rollout = "roll_out(config, env, make_networks(config, env, make_groups(config, env)), state, key)"
+    twice = source.replace("    clock = budget", f"    state = {rollout}[0]\n    clock = budget")
     with pytest.warns(UserWarning, match="takes 512 environment steps, but is counted as 256"):
         audit.check_steps(*audited(tmp_path, twice))
 
@@ -131,10 +132,14 @@ def test_every_missing_part_is_named_at_once(tmp_path):
         algorithm_files.load(str(tmp_path / "empty.py"))
 
 
-def test_a_new_weighting_is_one_pair_and_one_line(tmp_path):
-    pair = "Rule(jnp.ones, lambda calls, weights, evidence: (weights / calls, calls + 1))"
-    source = inspect.getsource(gdpo).replace("WEIGHTINGS = {", f'WEIGHTINGS = {{"fading": lambda c, groups: {pair},')
+def test_a_new_weighting_is_one_more_branch(tmp_path):
+    fixed = '    if config.weighting == "fixed":\n'
+    fading = '    if config.weighting == "fading":\n        return state, priorities * (1 - clock.planned)\n'
+    source = (
+        inspect.getsource(gdpo).replace('Literal["auto",', 'Literal["auto", "fading",').replace(fixed, fading + fixed)
+    )
     (tmp_path / "fork.py").write_text(source, "utf-8")
-    assert cli("train", tmp_path / "fork.py", *SMALL[2:], "--weighting", "fading", "--out", tmp_path / "out").code == 0
+    flags = "--weighting", "fading", "--warmup-steps", "0", "--out", tmp_path / "out"
+    assert cli("train", tmp_path / "fork.py", *SMALL[2:], *flags).code == 0
     weights = pd.read_csv(tmp_path / "out" / "metrics.csv").query("run == 0")["groups/task/weight"]
-    assert weights.tolist() == pytest.approx([1 / n for n in range(1, 13)])
+    assert weights.tolist() == pytest.approx([1 - n / 12 for n in range(12)])

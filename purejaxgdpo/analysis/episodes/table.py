@@ -62,7 +62,7 @@ def of(recording: Recording, moved: Motion | None) -> pd.DataFrame:
     columns["reward"] = recording.rewards[:, -1]
     add("rewards", env.terms, recording.rewards.T[:-1])
     add("metrics", env.metric_names, recording.metrics.T)
-    columns |= {"terminated": recording.terminated, "truncated": recording.truncated}
+    columns |= {"terminated": recording.terminated, "at_goal": recording.at_goal, "truncated": recording.truncated}
     if moved:
         positions, speeds = motion.joint_columns(moved.model)
         add("position", positions, recording.physics["qpos"].T)

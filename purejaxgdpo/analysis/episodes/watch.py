@@ -55,7 +55,7 @@ def _episode(recording: Recording, moved: Motion | None) -> dict[str, Any]:
     return {
         "seconds": seconds,
         "steps": len(rows),
-        "ending": "ends in a fall or at a goal" if recording.terminated[-1] else "",
+        "ending": _ending(recording),
         "groups": [[title, list(series.items())] for title, series in groups.items() if series],
         "choices": [[title, list(series.items())] for title, series in choices.items() if series],
         "feet": [foot._asdict() | {"on_ground": foot.on_ground.astype(int).tolist()} for foot in feet],
@@ -88,3 +88,9 @@ def _notices(recordings: Mapping[str, Recording]) -> Sequence[str]:
     if any(x.env.terms != first.env.terms or x.actions.shape[1:] != first.actions.shape[1:] for x in others):
         notices.append("These are different environments, so they don't share a start.")
     return notices
+
+
+def _ending(recording: Recording) -> str:
+    if recording.at_goal[-1]:
+        return "ends at a goal"
+    return "ends in a fall" if recording.terminated[-1] else ""

@@ -52,6 +52,7 @@ def point(run: Run, space: preferences.Space, shares: np.ndarray, results: pd.Se
         "metrics": table("metrics", run.env.metric_names),
         "episode_length": figure(results["episode_length"]),
         "fall_rate": figure(results["fall_rate"]),
+        "goal_rate": figure(results["goal_rate"]),
         "invalid_episodes": int(results["invalid_steps"]),
     }
 

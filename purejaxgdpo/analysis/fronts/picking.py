@@ -9,8 +9,8 @@ import pandas as pd
 
 from purejaxgdpo.analysis.fronts import measuring
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.lagrangian import Limit
 from purejaxgdpo.envs import Env, limits
-from purejaxgdpo.rules.limit_rewards import Limit
 from purejaxgdpo.runner.evaluation.under_preferences import Explorer
 
 CONFIRMING_EPISODES = 128

@@ -104,7 +104,8 @@ def _blocks(methods: Sequence[Method], files: _Files, choices: Choices) -> Itera
     yield "heading", "Diagnosis"
     if findings := diagnosis.diagnose(trained):
         files.table("diagnosis", [finding._asdict() for finding in findings])
-    yield from (("text", text) for text in list(map(str, findings)) or ["No known symptom."])
+    well = (f"{method.label}: no known symptom. {diagnosis.grounds(method)}" for method in trained[:_MOST_DIAGNOSTICS])
+    yield from (("text", str(text)) for text in findings or well)
     grouped = [m for m in order if f"groups/{next(iter(m.program['value_heads']))}/weight" in m.curves]
     if len(grouped) > _MOST_DIAGNOSTICS:
         yield "text", f"The groups of the {_MOST_DIAGNOSTICS} settings that do their task best:"

@@ -1,21 +1,24 @@
 """The actor and the critic: separate multilayer perceptrons, each with an optional encoder and memory before it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from purejaxgdpo.core import moments
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.jax_helpers import path_name
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import layers, mirrors
 from purejaxgdpo.core.networks.layers import Activation, Image
 from purejaxgdpo.core.networks.mirrors import Mirror, Symmetry
 from purejaxgdpo.core.spaces import Box, Space
 
-__all__ = ["Actor", "Critic"]
+__all__ = ["Actor", "Critic", "Networks"]
 
 Params = dict[str, Any]
 Encoder = Literal["none", "conv"]
@@ -145,6 +148,23 @@ class Critic(_Tied):
     def __call__(self, observation: Array, memory: Memory | None = None, steps: int = 1) -> Array:
         features = _features(self, observation, memory.critic if memory else None, steps)
         return layers.dense(self.heads, nn.initializers.zeros, "output")(features)
+
+
+class Networks(NamedTuple):
+    """A fork may put any Flax modules here that are called as these are."""
+
+    actor: Actor
+    critic: Critic
+    space: Space  # Of the actions.
+
+
+def with_log_std(actor: Params, source: Params, change: Callable[[Array], Array]) -> Params:
+    """`actor` with `change` of the `source`'s parameter `log_std`. A discrete policy has none, and stays as it is."""
+
+    def chosen(path: jax.tree_util.KeyPath, own: Array, other: Array) -> Array:
+        return change(other).astype(own.dtype) if path_name(path).endswith("/log_std") else own
+
+    return jax.tree.map_with_path(chosen, actor, source)
 
 
 def remember(networks: tuple[Any, ...], params: tuple[Params, ...], observation: Array, memory: Memory | None) -> Any:

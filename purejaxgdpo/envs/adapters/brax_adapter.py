@@ -17,7 +17,7 @@ from jax.interpreters import partial_eval
 from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs import task_terms
+from purejaxgdpo.envs import endings, task_terms
 from purejaxgdpo.envs.adapters import brax_tasks, logs, robot_metrics
 from purejaxgdpo.envs.backends import physics, warp
 from purejaxgdpo.envs.options import DEFAULT_LIMIT, Maker, Options, defaults_of
@@ -190,19 +190,25 @@ def quiet_loading() -> Iterator[None]:
         mujoco.set_mju_user_warning(previous)
 
 
-def maker(name: str) -> Maker:
-    """Options go to the task's constructor."""
+def maker(name: str, start_height: float | None = None) -> Maker:
+    """Options go to the task's constructor. With a `start_height` for its torso, that is one more option."""
     task, backends = brax.envs._envs[name], brax_tasks.backends(name)
 
     def build(options: Options) -> BraxEnv:
         backend = match(options.own.get("backend", backends[0]), backends, f"backend for {name}:")
+        own = {**options.own, "backend": backend}
+        height = own.pop("start_height", start_height)
         with quiet_loading():
-            source = task(**{**options.own, "backend": backend})
+            source = task(**own)
+        if height is not None:
+            source.sys = source.sys.replace(init_q=source.sys.init_q.at[2].set(height))
         limit, randomizer = options.max_steps or DEFAULT_LIMIT, randomization.randomizer(options.randomize)
         measure = robot_metrics.of_brax(brax_tasks.ARM_TIPS.get(name))
         env = BraxEnv(source, limit, brax_tasks.TERMS[name], randomizer, measure)
         env.task = task_terms.AS_WRITTEN  # It is the benchmark's score.
+        env.endings = endings.FALLS
         env.metric_units = {**env.metric_units, "tracking_error": "m" if name in brax_tasks.ARM_TIPS else "m/s"}
         return env
 
-    return Maker({**defaults_of(task), "n_frames": 1}, build)
+    ours = {} if start_height is None else {"start_height": start_height}
+    return Maker({**defaults_of(task), "n_frames": 1, **ours}, build)

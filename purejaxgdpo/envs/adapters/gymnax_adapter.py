@@ -15,7 +15,7 @@ from jax import Array
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import is_key
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs import task_terms
+from purejaxgdpo.envs import endings, task_terms
 from purejaxgdpo.envs.adapters import episode_length, foreign_spaces, logs
 from purejaxgdpo.envs.options import Maker, Options, defaults_of
 from purejaxgdpo.envs.protocol import Env, Observation, Step, traced_step
@@ -39,6 +39,10 @@ def _mountain_car(state: Any, action: Array, reward: Array, params: Any) -> dict
 
 
 _SPLITS: dict[str, Split] = {"Pendulum-v1": _pendulum, "MountainCarContinuous-v0": _mountain_car}
+_ENDINGS = {
+    "CartPole-v1": endings.FALLS,
+    **dict.fromkeys(("Acrobot-v1", "FourRooms-misc", "MountainCar-v0", "MountainCarContinuous-v0"), endings.GOALS),
+}
 
 
 def _whole(state: Any, action: Array, reward: Array, params: Any) -> dict[str, Array]:
@@ -201,6 +205,7 @@ def maker(name: str) -> Maker:
         limit = int(params.max_steps_in_episode)
         env = GymnaxEnv(source, params, limit, _SPLITS.get(name, _whole), options.as_is)
         env.task = task_terms.AS_WRITTEN  # It is the benchmark's score.
+        env.endings = _ENDINGS.get(name)
         return env
 
     return Maker({**vars(usual_params), **arguments}, build)

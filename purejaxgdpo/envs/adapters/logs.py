@@ -14,12 +14,13 @@ from purejaxgdpo.core.settings import dotted
 
 PREFIXES = ("reward/", "reward_")
 # Each means a time limit in some environments, and is set at every fall in others. They travel among the metrics.
-DOUBTFUL_MARKS = ("info.time_out", "info.discount")
+DOUBTFUL_MARKS = ("info.time_out", "info.time_outs", "info.discount")
 TALLY = "_tally"  # In `info`: see `stand_ins.Tally`.
 _MEASURED = re.compile(r"(\w+_)?costs?(_\w+)?|(is_)?success")
 _LIMIT_MARKS = ("truncation", "TimeLimit.truncated", "timeout", "time_limit")
 _FINAL_OBSERVATIONS = ("final_observation", "final_obs", "terminal_observation")
-_BOOKKEEPING = (*_LIMIT_MARKS, *_FINAL_OBSERVATIONS, "truncated", "terminated", "time_out", "discount", "done", "steps")
+_FLAGS = ("truncated", "terminated", "time_out", "time_outs", "discount", "done")
+_BOOKKEEPING = (*_LIMIT_MARKS, *_FINAL_OBSERVATIONS, *_FLAGS, "steps")
 _LOGGERS = ("returned_episode", "episode_", "timestep", "first_", "metrics", "rewards", "AutoReset", "_")
 
 

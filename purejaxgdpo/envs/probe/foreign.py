@@ -50,6 +50,7 @@ class Foreign:
         env.max_steps = env.max_steps if declared or options.max_steps else reading.own_clock or env.max_steps
         run_with(env, kept=(*runtime(env).kept, *reading.kept))
         read: Env = Read(env, reading)
+        read.endings = _declared_endings(self.source, stack.source)
         if reading.own_clock:
             read = OwnClock(read, reading.own_clock)
         return with_action_repeat(read, own_repeat(stack.source, options, stack.repeat_outside or (stack.repeat and 1)))
@@ -211,6 +212,10 @@ def own_repeat(source: Any, options: Options, of_wrapper: int | None = None) -> 
     """The action repeat that the source asks for, unless the user's goes over it."""
     of_config = None if options.as_is else getattr(episode_length.config_of(source), "action_repeat", None)
     return None if options.action_repeat else coerce(Count | None, of_wrapper or of_config, "Its action_repeat")
+
+
+def _declared_endings(*sources: Any) -> str | None:
+    return next((x.endings for x in sources if isinstance(getattr(x, "endings", None), str)), None)
 
 
 def _is_brax(adapter: Env) -> bool:

@@ -58,6 +58,7 @@ class Formula(NamedTuple):
     observation: list[Value]
     after: list[Value]  # The state's arrays.
     before: list[Value] = []  # noqa: RUF012 - It is never changed.
+    action: Value = 0.0
 
 
 def trace(env: Env, shared: bool = False) -> Formula:
@@ -77,7 +78,7 @@ def trace(env: Env, shared: bool = False) -> Formula:
     jaxpr, shapes = jax.make_jaxpr(outputs, return_shape=True)(key, state, action)
     inputs: list[Value] = [Node("input", size=aval.size) for aval in jaxpr.in_avals]
     found = jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(jaxpr, inputs, {} if shared else None))
-    return found._replace(before=inputs[1:-1])
+    return found._replace(before=inputs[1:-1], action=inputs[-1])
 
 
 def _constant(array: Any, known: dict[Any, Any] | None) -> Value:

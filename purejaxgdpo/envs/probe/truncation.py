@@ -20,13 +20,7 @@ from purejaxgdpo.envs.probe.trial import Samples
 def with_time_limit(reading: Reading, env: Any, traced: Formula, samples: Samples, declared: int | None) -> Reading:
     """Find out how the source marks its limit. `declared` is the one that it has when no option changes it."""
     ends = samples.length[samples.terminated > 0]
-    # A mark is the limit's only if it never comes at two different times.
-    marks = [
-        mark
-        for mark in logs.DOUBTFUL_MARKS
-        if not formula.is_idle(traced.logged.get(mark, 0.0))
-        and len(set(samples.length[(samples.terminated > 0) & (samples.logged[mark] > 0)])) < 2
-    ]
+    marks = [mark for mark in logs.DOUBTFUL_MARKS if _means_a_time_limit(mark, traced, samples)]
     clocks = _clocks(traced.truncated, None) | _clocks(traced.terminated, env.max_steps)
     clocks |= _clocks(traced.terminated, declared, getattr(env.source, "dt", None))
     clocks |= {node for mark in marks for node in _clocks(traced.logged[mark], None)}
@@ -53,6 +47,21 @@ def with_time_limit(reading: Reading, env: Any, traced: Formula, samples: Sample
     if not (declared or marks or reading.as_is or env.tells_falls_apart) and traced.truncated == 0.0:
         return dataclasses.replace(reading, own_clock=min(_unmarked_limits(env, samples), default=None))
     return reading
+
+
+def _means_a_time_limit(mark: str, traced: Formula, samples: Samples) -> bool:
+    """A label is believed, unless it is a copy of `done` that the actions bring about, as in Brax's pendulums.
+
+    `discount` is no label, so it counts only if it never comes at two different times.
+    """
+    if formula.is_idle(traced.logged.get(mark, 0.0)):
+        return False
+    ended = samples.terminated > 0
+    marked = ended & (samples.logged[mark] > 0)
+    if len(set(samples.length[marked])) < 2:
+        return True
+    marks_falls = np.array_equal(marked, ended) and formula.depends_on([traced.logged[mark]], traced.action)
+    return mark != "info.discount" and not marks_falls
 
 
 def _unmarked_limits(env: Any, samples: Samples) -> Iterator[int]:

@@ -39,8 +39,8 @@ class Batch(NamedTuple):
     def observation(self) -> Array:
         return self.episode.observation
 
-    def at_progress(self, env: Env, progress: Array) -> "Batch":
-        return self._replace(level=curricula.at_progress(env, self.level, progress))
+    def at_progress(self, env: Env, progress: Array, least_difficulty: Array) -> "Batch":
+        return self._replace(level=curricula.at_progress(env, self.level, progress, least_difficulty))
 
 
 def start(env: Env, key: Array, num_envs: int, stagger: bool = True) -> Batch:

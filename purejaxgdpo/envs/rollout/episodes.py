@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from purejaxgdpo import kernels
@@ -17,7 +16,6 @@ from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs.protocol import Env, runtime
 from purejaxgdpo.envs.rollout import stepping
 from purejaxgdpo.envs.rollout.stepping import Episode, Transition
-from purejaxgdpo.rules import endings
 
 __all__ = ["evaluate", "roll_out"]
 
@@ -81,10 +79,10 @@ class Trial(NamedTuple):
     numbers: Array
     episodes: Episode
     running: Array
-    terminated: Array
+    fell: Array
+    at_goal: Array
     memory: Any
-    last_rewards: Array  # [N, K]: of each episode's latest step.
-    peak_rewards: Array  # [N, K]: its highest so far.
+    peak_rewards: Array  # [N, K]: each term's highest in each episode so far.
     events: Array  # [N, M]: on how many steps each metric was not 0.
 
 
@@ -92,10 +90,10 @@ def begin_trial(env: Env, policy: Policy, key: Array, numbers: Array, count: int
     """Numbers from `count` on are padding."""
     starts = jax.vmap(lambda key: stepping.begin(env, key, dials))(_keys(jax.random.split(key)[0], numbers))
     memory = jax.vmap(lambda _: policy.memory)(numbers)
-    last = jnp.zeros((len(numbers), len(env.terms)), jnp.float32)
-    peak = jnp.full_like(last, jnp.finfo(last.dtype).min)
+    peak = jnp.full((len(numbers), len(env.terms)), jnp.finfo(jnp.float32).min, jnp.float32)
     running, events = numbers < count, jnp.zeros_like(starts.infinities_measured)
-    return Trial(jnp.int32(0), numbers, starts, running, jnp.zeros_like(running), memory, last, peak, events)
+    not_yet = jnp.zeros_like(running)
+    return Trial(jnp.int32(0), numbers, starts, running, not_yet, not_yet, memory, peak, events)
 
 
 def play(env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool, until: Array | int) -> Trial:
@@ -117,11 +115,10 @@ def step_trial(env: Env, policy: Policy, key: Array, trial: Trial, greedy: bool)
     action_keys = None if greedy else _keys(action_key, trial.numbers)
     memory, action = jax.vmap(policy.act)(trial.memory, trial.episodes.observation, action_keys)
     episodes, running, step = _advance(env, trial.episodes, trial.running, action, _keys(step_key, trial.numbers))
-    last = jax_helpers.where(step.valid, step.rewards, trial.last_rewards)
     peak = jax_helpers.where(step.valid, jnp.maximum(step.rewards, trial.peak_rewards), trial.peak_rewards)
-    terminated = trial.terminated | step.terminated
+    fell, at_goal = trial.fell | step.fell, trial.at_goal | step.at_goal
     events = trial.events + (step.readings[:, 0] != 0) * step.valid[:, None]
-    after = Trial(trial.time + 1, trial.numbers, episodes, running, terminated, memory, last, peak, events)
+    after = Trial(trial.time + 1, trial.numbers, episodes, running, fell, at_goal, memory, peak, events)
     return after, (action, step)
 
 
@@ -133,7 +130,7 @@ def simulator_marks(trial: Trial) -> Trial:
 
 def trial_results(env: Env, trial: Trial, count: int) -> dict[str, Array]:
     ended, counted = trial.episodes, trial.numbers < count
-    return stepping.summarize(env, ended, ended.sound & counted, trial.terminated, ~ended.sound & counted)
+    return stepping.summarize(env, ended, ended.sound & counted, ~ended.sound & counted, trial.fell, trial.at_goal)
 
 
 def trial_metrics(env: Env, trial: Trial, count: int) -> dict[str, Array]:
@@ -147,15 +144,14 @@ def trial_metrics(env: Env, trial: Trial, count: int) -> dict[str, Array]:
     return {f"{key}/metrics/{name}": x[i] for key, x in shares.items() for i, name in enumerate(env.metric_names)}
 
 
-def trial_conduct(env: Env, trial: Trial, count: int, weights: Array, is_task: np.ndarray) -> dict[str, Array]:
-    """The share of episodes that reached a goal, the steps that falls lost, and each term's best step in an episode."""
-    ended = trial.episodes
-    counted = ended.sound & (trial.numbers < count)
-    at_goal = endings.at_goal(ended, trial.last_rewards, trial.terminated & counted, weights, is_task)
-    lost = (trial.terminated & ~at_goal) * (stepping.step_limit(env) - ended.length)
-    peaks = moments.mean(jax_helpers.where(counted, trial.peak_rewards, 0.0), counted)
-    ends = {"goal_rate": moments.mean(at_goal, counted), "lost_steps": moments.mean(lost, counted)}
-    return ends | {f"peak/{term}": peaks[index] for index, term in enumerate(env.terms)}
+def trial_conduct(env: Env, trial: Trial, count: int) -> dict[str, Array]:
+    """The steps that falls lost, and each term's best step in an episode."""
+    ended, counted = trial.episodes, trial.numbers < count
+    lost = (trial.fell | ~ended.sound) * (stepping.step_limit(env) - ended.length)
+    sound = counted & ended.sound
+    peaks = moments.mean(jax_helpers.where(sound, trial.peak_rewards, 0.0), sound)
+    named_peaks = {f"peak/{term}": peaks[index] for index, term in enumerate(env.terms)}
+    return {"lost_steps": moments.mean(lost, counted)} | named_peaks
 
 
 def idle(env: Env, policy: Policy, is_idle: Array) -> Policy:
@@ -166,6 +162,15 @@ def idle(env: Env, policy: Policy, is_idle: Array) -> Policy:
     def act(memory: Any, observation: Array, key: Array | None) -> tuple[Any, Array]:
         memory, action = policy.act(memory, observation, key)
         return memory, jnp.where(is_idle, space.to_env(jnp.zeros(space.size)).astype(action.dtype), action)
+
+    return policy._replace(act=act)
+
+
+def greedy_where(policy: Policy, is_greedy: Array) -> Policy:
+    """`policy`, which ignores its key where `is_greedy`, so that one program plays both kinds of action."""
+
+    def act(memory: Any, observation: Array, key: Array | None) -> tuple[Any, Array]:
+        return jax_helpers.where(is_greedy, policy.act(memory, observation, None), policy.act(memory, observation, key))
 
     return policy._replace(act=act)
 
@@ -181,8 +186,7 @@ def _advance(
     after, transition = jax.vmap(functools.partial(stepping.advance, env, limit=stepping.step_limit(env)))(
         before, action, keys
     )
-    flags = {
-        name: getattr(transition, name) & running for name in ("terminated", "truncated", "valid", "broken", "finished")
-    }
+    names = "terminated", "at_goal", "truncated", "valid", "broken", "finished"
+    flags = {name: getattr(transition, name) & running for name in names}
     transition = transition._replace(**flags)
     return jax_helpers.where(running, after, before), running & ~transition.done, transition

@@ -10,12 +10,13 @@ from jax import Array
 from purejaxgdpo.core import devices, moments
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.spaces import Space
+from purejaxgdpo.envs import endings
 from purejaxgdpo.envs.backends import physics
 from purejaxgdpo.envs.protocol import Env, check_critic_only, settled
 
-__all__ = ["Transition", "discount_rate", "episode_metrics"]
+__all__ = ["Transition", "episode_metrics", "horizon"]
 
-_LARGEST = 1e15  # Beyond this a value is as bad as infinity, because the sum of its squares overflows.
+LARGEST = 1e15  # Beyond this a value is as bad as infinity, because the sum of its squares overflows.
 
 
 class Episode(NamedTuple):
@@ -32,8 +33,9 @@ class Transition(NamedTuple):
     observation: Array
     next_observation: Array  # Before any reset.
     rewards: Array  # [K], unweighted, in the order of `env.terms`.
-    terminated: Array
-    truncated: Array
+    terminated: Array  # By a fall, or at a goal.
+    at_goal: Array
+    truncated: Array  # By a time limit.
     valid: Array  # False for a step that must be left out. Its rewards are 0.
     broken: Array  # The environment went non-finite here.
     finished: Array  # A whole episode ended here, so its `totals` and `length` may be reported.
@@ -43,9 +45,10 @@ class Transition(NamedTuple):
     readings: Array  # [2, M]: each metric at this step, and whether the step had it.
     infinities: Array  # [M]: on how many of the episode's steps so far each metric was infinite.
     is_infinite: Array  # [M]: whether it is at this step.
+    # A rollout fills in the rest, if its policy has them.
     memory: Any = None  # A recurrent policy's, from before the observation.
     next_memory: Any = None  # After it, and before any reset.
-    logits: Any = None  # Of the policy. `roll_out` fills in this and the rest.
+    logits: Any = None
     action: Any = None  # As it was drawn, before the environment's bounds.
     log_prob: Any = None
     entropy: Any = None
@@ -55,12 +58,16 @@ class Transition(NamedTuple):
         return self._replace(logits=logits, action=action, log_prob=policy.log_prob(action), entropy=policy.entropy())
 
     @property
+    def fell(self) -> Array:
+        return self.terminated & ~self.at_goal
+
+    @property
     def done(self) -> Array:
         return self.terminated | self.truncated | self.broken
 
 
 def _is_sound(x: Array) -> Array:
-    return jnp.all(jnp.abs(x) < _LARGEST)
+    return jnp.all(jnp.abs(x) < LARGEST)
 
 
 def begin(env: Env, key: Array, dials: Mapping[str, Array] | None = None) -> Episode:
@@ -90,10 +97,10 @@ def advance(env: Env, episode: Episode, action: Array, key: Array, limit: Array 
     length, totals = episode.length + 1, episode.totals + earned
     # XLA in JAX 0.11 crashes on an empty constant under shard_map, which jnp.array([]) is.
     metrics = jnp.stack(reported) if reported else jnp.zeros(0, jnp.float32)
-    known = sound & (jnp.abs(metrics) < _LARGEST)
+    known = sound & (jnp.abs(metrics) < LARGEST)
     readings = jnp.stack([jnp.where(known, metrics, 0.0), known.astype(jnp.float32)])
     measured = readings + episode.measured
-    is_infinite = sound & (jnp.abs(metrics) >= _LARGEST)
+    is_infinite = sound & (jnp.abs(metrics) >= LARGEST)
     infinities = is_infinite + episode.infinities_measured
     terminated = sound & jnp.asarray(step.terminated, bool).reshape(())
     timed_out = jnp.asarray(step.truncated, bool).reshape(()) | (length >= step_limit(env))
@@ -102,6 +109,7 @@ def advance(env: Env, episode: Episode, action: Array, key: Array, limit: Array 
         next_observation=observation,
         rewards=earned[:-1],
         terminated=terminated,
+        at_goal=terminated & endings.is_goal(env, earned[:-1], readings[0], episode.totals[:-1], length),
         truncated=sound & ~terminated & (timed_out | (length >= limit)),
         valid=sound,
         broken=~sound,
@@ -136,9 +144,9 @@ def step_limit(env: Env) -> int:
     return min(int(env.max_steps), 2**31 - 2)
 
 
-def discount_rate(env: Env, gamma: Any) -> Array:
-    """1 over the horizon, which is how many steps ahead a reward still counts."""
-    return jnp.maximum(1 - gamma, 1 / step_limit(env))
+def horizon(env: Env, gamma: float) -> Array:
+    """How many steps ahead a reward still counts."""
+    return 1 / jnp.maximum(1 - gamma, 1 / step_limit(env))
 
 
 def _scalar(value: Any, what: str) -> Array:
@@ -155,19 +163,25 @@ def _as_before(new: Any, old: Array) -> Array:
 
 def episode_metrics(env: Env, transitions: Transition) -> dict[str, Array]:
     """Means over the whole episodes that ended in a batch, NaN if there were none, and the policy's entropy."""
-    metrics = summarize(env, transitions, transitions.finished, transitions.terminated, transitions.broken)
+    metrics = summarize(
+        env, transitions, transitions.finished, transitions.broken, transitions.fell, transitions.at_goal
+    )
     if transitions.entropy is not None:
         metrics["entropy"] = moments.mean(transitions.entropy, transitions.valid)
     return metrics
 
 
-def summarize(env: Env, ends: Any, finished: Array, terminated: Array, broken: Array) -> dict[str, Array]:
-    """`ends` has each episode's `totals`, `length` and `measured`. A mean per step weighs all steps alike."""
+def summarize(
+    env: Env, ends: Episode | Transition, finished: Array, broken: Array, fell: Array, at_goal: Array
+) -> dict[str, Array]:
+    """A mean per step weighs all steps alike. An episode that went non-finite counts as one that fell there."""
     episodes, invalid = devices.mean((finished.sum(dtype=jnp.float32), broken.sum(dtype=jnp.float32)))
-    totals, length, falls = (moments.mean(x, finished) for x in (ends.totals, ends.length, terminated))
+    ended = finished | broken
+    totals, length, falls, goals = (moments.mean(x, ended) for x in (ends.totals, ends.length, fell | broken, at_goal))
+    per_step = moments.divide(totals, length)
     unknown = 0.0 if jax.config.values["jax_debug_nans"] else jnp.nan
-    totals, per_step, length, falls = (
-        jnp.where(episodes > 0, mean, unknown) for mean in (totals, moments.divide(totals, length), length, falls)
+    totals, per_step, length, falls, goals = (
+        jnp.where(episodes + invalid > 0, mean, unknown) for mean in (totals, per_step, length, falls, goals)
     )
     means = {
         "return": totals[-1],
@@ -175,9 +189,10 @@ def summarize(env: Env, ends: Any, finished: Array, terminated: Array, broken: A
         **{f"per_step/{term}": per_step[index] for index, term in enumerate(env.terms)},
         "episode_length": length,
         "fall_rate": falls,
+        "goal_rate": goals,
     }
     if env.metric_names:
-        sums, counts = moments.mean(ends.measured, finished)
+        sums, counts = moments.mean(ends.measured, ended)
         metrics = jnp.where(counts > 0, moments.divide(sums, counts), unknown)
         means |= {f"metrics/{name}": metrics[index] for index, name in enumerate(env.metric_names)}
     count = devices.count()

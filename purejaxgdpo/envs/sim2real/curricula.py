@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from purejaxgdpo.core import devices, moments
 from purejaxgdpo.core.errors import match_keys
@@ -46,10 +47,11 @@ def first_level(env: Env, count: int) -> Level | None:
     return runtime(env).curriculum and Level(*jnp.zeros((2, count), jnp.float32))
 
 
-def at_progress(env: Env, level: Level, progress: Array) -> Level:
+def at_progress(env: Env, level: Level, progress: Array, least_difficulty: ArrayLike = 0.0) -> Level:
     progress = jnp.full_like(level.progress, progress)
     is_earned = runtime(env).curriculum.at_most or runtime(env).curriculum.at_least
-    return Level(progress, level.difficulty if is_earned else jnp.minimum(2 * progress, 1))
+    difficulty = level.difficulty if is_earned else jnp.minimum(2 * progress, 1)
+    return Level(progress, jnp.maximum(difficulty, least_difficulty))
 
 
 def after(env: Env, level: Level | None, steps: Transition) -> Level | None:
@@ -75,4 +77,5 @@ def _result(env: Env, steps: Any, column: str) -> Array:
         return jnp.where(steps.infinities[..., index] > 0, jnp.nan, moments.divide(sums, counts))  # NaN meets no bound.
     if name:
         return steps.totals[..., env.terms.index(name)] / (steps.length if kind == "per_step" else 1)
-    return {"return": steps.totals[..., -1], "episode_length": steps.length, "fall_rate": 1.0 * steps.terminated}[kind]
+    rates = {"fall_rate": 1.0 * steps.fell, "goal_rate": 1.0 * steps.at_goal}
+    return {"return": steps.totals[..., -1], "episode_length": steps.length, **rates}[kind]

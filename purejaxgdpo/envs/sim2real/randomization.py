@@ -19,6 +19,7 @@ _TABLE_SIZE = 1024
 class Randomizer(NamedTuple):
     draw: Callable[[Any, Array], dict[str, Array]]  # From the source and a key: what this episode's state holds.
     apply: Callable[[Any, Mapping[str, Array]], Any]  # From the source and that: this episode's source.
+    description: str = "its own randomised models"
 
 
 def option(table: Any) -> Ranges | bool:
@@ -36,7 +37,8 @@ def option(table: Any) -> Ranges | bool:
 def randomizer(chosen: Ranges | bool | None, own: Callable[..., Any] | None = None) -> Randomizer | None:
     """`own(model, keys)` gives a model for each key, and their `in_axes`, as Brax and Playground have it."""
     if isinstance(chosen, Mapping):
-        return Randomizer(lambda source, key: draw(source, chosen, key), varied)
+        ranges = ", ".join(f"{name} ×{low:g} to ×{high:g}" for name, (low, high) in chosen.items())
+        return Randomizer(lambda source, key: draw(source, chosen, key), varied, f"random {ranges}")
     if chosen and own is None:
         raise InputError(
             "randomize = true takes the task's own randomiser, and this one has none. Give ranges, as in "

@@ -22,6 +22,7 @@ class DeepSeaTreasure(Env):
     """The observation is the row and the column, each one-hot. A move into rock or off the grid stays put."""
 
     task = ("*",)  # Its score is the reward as written.
+    endings = "goals"
 
     def __init__(self, front: str = "convex") -> None:
         self.reward_weights = {"treasure": 1.0, "time": 1.0}

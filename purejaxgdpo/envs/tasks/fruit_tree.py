@@ -21,6 +21,7 @@ class FruitTree(Env):
     """The actions are left and right. Node n has the children 2n + 1 and 2n + 2, and is observed one-hot."""
 
     task = ("*",)  # Its score is the reward as written.
+    endings = "goals"
 
     def __init__(self, depth: int = 6) -> None:
         self.reward_weights = dict.fromkeys(NUTRIENTS, 1.0)

@@ -30,6 +30,7 @@ class PointRobot(Env):
     def __init__(self) -> None:
         self.reward_weights = dict.fromkeys(("completion", "progress", "energy", "smoothness", "collision"), 1.0)
         self.task = ("completion", "progress", "collision")
+        self.endings = "goals"
         self.action_space = Box(-1.0, 1.0, (2,))
         self.max_steps = 100
         self.metric_units = robot_metrics.UNITS | {"tracking_error": "m"}

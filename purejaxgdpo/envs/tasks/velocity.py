@@ -18,13 +18,15 @@ if TYPE_CHECKING:
 class Robot(NamedTuple):
     top_speed: float  # Commands are drawn from a quarter of this up to all of it, in m/s.
     hard_impact: float  # An upward acceleration of the torso above this, in m/s², is a hard impact.
+    start_height: float | None = None  # Of a torso with a free joint, in m. None: as in Brax.
 
 
 ROBOTS = {
     "hopper": Robot(2.0, 60.0),
     "walker2d": Robot(2.0, 60.0),
     "halfcheetah": Robot(4.0, 30.0),
-    "ant": Robot(2.0, 40.0),
+    # Brax starts it with its feet in the floor, which throws a quarter of the ants out of bounds whatever they do.
+    "ant": Robot(2.0, 40.0, start_height=0.75),
     "humanoid": Robot(2.0, 60.0),
 }
 TERMS = ("tracking", "upright", "energy", "smoothness", "posture", "impact")
@@ -85,5 +87,5 @@ def _observe(observation: Array, state: State) -> Array:
 def maker(robot: str) -> Maker:
     from purejaxgdpo.envs.adapters import brax_adapter
 
-    walker = brax_adapter.maker(robot)
+    walker = brax_adapter.maker(robot, ROBOTS[robot].start_height)
     return walker._replace(build=lambda options: Velocity(cast("BraxEnv", walker.build(options)), ROBOTS[robot]))

@@ -34,6 +34,7 @@ class Verifier(Env):
     """
 
     task = ("*",)  # Its score is the reward as written.
+    endings = "goals"
 
     def __init__(self, base: int = 4, digits: int = 3) -> None:
         self.base = coerce(Count, base, "env_options.base")

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from purejaxgdpo.core import jax_helpers, rewards, training
+from purejaxgdpo.core import jax_helpers, training
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.rollout import episodes, stepping
 from purejaxgdpo.runner.evaluation.saved_policy import SavedPolicy
@@ -31,17 +31,16 @@ class Case(NamedTuple):
 
     arrays: Arrays
     floats: Any
-    term_weights: Any
     seed: Any
     preference: Any = None
     stream: Any = None
     dials: Any = None
     is_idle: Any = np.False_  # Do nothing, whatever the policy would.
+    is_greedy: Any = np.False_  # Only for a run with limits, which are judged for both kinds of action.
 
     @classmethod
     def of(cls, run: Run, policy: SavedPolicy, arrays: Arrays, preference: Any = None) -> "Case":
-        weights = np.asarray(rewards.term_weights(run.env.reward_weights, run.fields.reward_weights))
-        return cls(policy.select(arrays), policy.floats(run.config), weights, np.uint32(run.seed), preference)
+        return cls(policy.select(arrays), policy.floats(run.config), np.uint32(run.seed), preference)
 
 
 def rows_that_fit(run: Run, count: int) -> int:
@@ -59,7 +58,7 @@ class Player:
 
     def __init__(self, run: Run, policy: SavedPolicy, example: Case, rows: int, count: int, greedy: bool) -> None:
         self.env, self.policy, self.count, self.greedy = run.env, policy, count, greedy
-        self.is_task, self.placement = np.isin(run.env.terms, run.task), placement.place(rows)
+        self.has_limits, self.placement = bool(run.limits), placement.place(rows)
         # As many as training holds always fit.
         most = max(
             run.fields.num_envs, min(_MOST_AT_ONCE, _STATE_BYTES // (_episode_bytes(run) * self.placement.width))
@@ -119,6 +118,8 @@ class Player:
     def _policy_and_key(self, case: Case) -> tuple[Any, Array]:
         key = training.evaluation_key(jax.random.key(case.seed))
         policy = episodes.idle(self.env, self.policy(case.arrays, case.floats, case.preference), case.is_idle)
+        if self.has_limits:
+            policy = episodes.greedy_where(policy, case.is_greedy)
         return policy, key if case.stream is None else jax.random.fold_in(key, case.stream)
 
     def _begin_one(self, case: Case, first: Array) -> Arrays:
@@ -131,16 +132,17 @@ class Player:
         env, count, trial = self.env, self.count, flat_state.unflatten(self.template, before)
         trial = episodes.play(env, *self._policy_and_key(case), trial, self.greedy, until)
         results = episodes.trial_results(env, trial, count) | episodes.trial_metrics(env, trial, count)
-        results |= episodes.trial_conduct(env, trial, count, case.term_weights, self.is_task)
+        results |= episodes.trial_conduct(env, trial, count)
         return flat_state.flatten(trial), (trial.running.any(), results)
 
 
 def _pooled(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
     stacked = {name: np.array([part[name] for part in parts], float) for name in parts[0]}
+    ended = sum(stacked[name] for name in _COUNTS)
 
     def mean(name: str, x: np.ndarray) -> np.ndarray:
         is_per_step = name.startswith(_PER_STEP)
-        weights = np.where(np.isnan(x), 0, stacked["episodes"] * (stacked["episode_length"] if is_per_step else 1))
+        weights = np.where(np.isnan(x), 0, ended * (stacked["episode_length"] if is_per_step else 1))
         return np.where(weights > 0, x * weights, 0).sum(axis=0) / weights.sum(axis=0)
 
     with np.errstate(invalid="ignore"):

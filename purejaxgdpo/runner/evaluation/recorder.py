@@ -29,6 +29,7 @@ class Recording(NamedTuple):
     rewards: np.ndarray  # Each term's, and then the native reward.
     metrics: np.ndarray  # NaN where a step has none.
     terminated: np.ndarray
+    at_goal: np.ndarray
     truncated: np.ndarray
     physics: dict[str, np.ndarray]  # As `bodies.physics`.
     states: Any  # The environment's own, if they were asked for.
@@ -101,7 +102,7 @@ class Recorder:
         metrics = jnp.where(step.is_infinite, jnp.inf, jnp.where(step.readings[1] > 0, step.readings[0], jnp.nan))
         physics, state = self._scene(after)
         physics |= bodies.brax_torques(self.env, before, action)
-        taken = step.observation, action, step.totals, metrics, step.terminated, step.truncated
+        taken = step.observation, action, step.totals, metrics, step.terminated, step.at_goal, step.truncated
         return step.valid, (*taken, physics, state, step.next_observation)
 
     def _scene(self, state: Any) -> tuple[dict[str, Array], Any]:

@@ -19,7 +19,7 @@ from purejaxgdpo.runner.training import program
 
 _IDLE_STEPS = 1000  # Enough to tell what doing nothing earns per step.
 # These are only in summary.json.
-UNLOGGED = ("left_out/", "infinite/", "not_zero/", "per_episode/", "peak/", "idle/", "goal_rate", "lost_steps")
+UNLOGGED = ("left_out/", "infinite/", "not_zero/", "per_episode/", "peak/", "idle/", "greedy/", "lost_steps")
 
 
 def scores(
@@ -37,12 +37,16 @@ def scores(
     if isinstance(env.action_space, Box) and len(env.terms) > 1:
         idle = player.play([case._replace(is_idle=np.True_) for case in cases], between, _IDLE_STEPS, one_batch=True)
         results |= {f"idle/{term}": idle[f"per_step/{term}"] for term in env.terms}
+    if (bounds := runs[0].limits) and not player.greedy:  # `export` writes the greedy policy.
+        greedy = player.play([case._replace(is_greedy=np.True_) for case in cases], between)
+        for column in {limit.column for limit in bounds}:
+            results |= {f"greedy/{name}": greedy[name] for name in (column, f"infinite/{column}") if name in greedy}
     return [{name: float(results[name][row]) for name in program.ordered(results)} for row in range(len(runs))]
 
 
 def result(run: Run, update: int, diverged_at: int, evaluation: Mapping[str, float]) -> dict[str, Any]:
     """A run's entry in summary.json."""
-    diverged = bool(diverged_at) or not math.isfinite(evaluation["return"])
+    diverged = bool(diverged_at) or not evaluation["episodes"] or not math.isfinite(evaluation["return"])
     finished = update == run.updates
     warp.stop_at_overflow(evaluation)
     terms.report_missed(run.env, evaluation)
@@ -74,6 +78,7 @@ def result(run: Run, update: int, diverged_at: int, evaluation: Mapping[str, flo
         "episode_length": figure("episode_length"),
         "fall_rate": figure("fall_rate"),
         "goal_rate": figure("goal_rate"),
+        "time_limit_rate": None if diverged else round(1 - evaluation["fall_rate"] - evaluation["goal_rate"], 6) + 0.0,
         "episodes": int(evaluation["episodes"]),
         "invalid_episodes": int(evaluation["invalid_steps"]),
     }

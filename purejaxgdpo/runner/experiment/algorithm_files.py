@@ -12,8 +12,8 @@ import jax
 
 from purejaxgdpo import user_code
 from purejaxgdpo.core import contract, preferences
-from purejaxgdpo.core.errors import InputError, match, plain
-from purejaxgdpo.core.settings import dotted, field_types, holds_floats
+from purejaxgdpo.core.errors import InputError, match
+from purejaxgdpo.core.settings import field_types, holds_floats
 
 # Each name's file, and the settings that make it that method.
 BUILT_IN: Mapping[str, tuple[str, Mapping[str, Any]]] = {
@@ -32,6 +32,7 @@ _FUNCTIONS = {
     "policy": contract.MakePolicy,
     "check": contract.Check,
     "preference_space": contract.PreferenceSpace,
+    "make_groups": contract.MakeGroups,
 }
 
 
@@ -54,22 +55,12 @@ class Algorithm(NamedTuple):
         return InputError(f"{self.source.path} breaks the algorithm contract: {problem}")
 
 
-def load(name: str, experiment: Any = None) -> Algorithm:
-    """`gdpo` is variants.py unless the `experiment` is known to need no more than gdpo.py has."""
+def load(name: str) -> Algorithm:
     if name.endswith(".py"):
         return from_source(name, user_code.original(Path(name)))
     name = match(name, BUILT_IN, "algorithm")
     module = importlib.import_module(f"purejaxgdpo.algorithms.{BUILT_IN[name][0]}")
-    if name == "gdpo" and not (experiment and _is_enough(module, experiment.config, experiment.grid)):
-        module = importlib.import_module("purejaxgdpo.variants")
     return _checked(name, module, user_code.original(Path(str(module.__file__))))
-
-
-def _is_enough(gdpo: Any, config: Mapping[str, Any], grid: Mapping[str, Any]) -> bool:
-    given = [(plain(key).split("."), value) for table in (config, grid) for key, value in dotted(table)]
-    named = {name for path, _ in given for name in path[: 1 + (path[0] == "schedules")]}
-    weightings = {plain(str(x)) for path, value in given if path == ["weighting"] for x in jax.tree.leaves(value)}
-    return named <= {*field_types(gdpo.Config), "env_options"} and weightings <= gdpo.WEIGHTINGS.keys()
 
 
 def from_source(name: str, source: user_code.Source) -> Algorithm:

@@ -17,10 +17,10 @@ import jax
 
 from purejaxgdpo.core import budget, contract, rewards, training
 from purejaxgdpo.core.errors import InputError, match_keys, plain
+from purejaxgdpo.core.lagrangian import Limit
 from purejaxgdpo.core.settings import Schedules, coerce, field_types
 from purejaxgdpo.envs import Env, limits, registry, robot_settings, task_terms
 from purejaxgdpo.envs.options import Maker
-from purejaxgdpo.rules.limit_rewards import Limit
 from purejaxgdpo.runner.experiment import MAX_RUNS, Experiment, algorithm_files, presets
 from purejaxgdpo.runner.experiment import grid as grids
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
@@ -78,7 +78,7 @@ class Plan(NamedTuple):
 
 def make(experiment: Experiment, algorithm: Algorithm | None = None, env_at: EnvAt | None = None) -> Plan:
     """Checks all that can be checked without compiling. A stored run brings its own algorithm and environments."""
-    algorithm = algorithm or algorithm_files.load(experiment.algorithm, experiment)
+    algorithm = algorithm or algorithm_files.load(experiment.algorithm)
     cls = algorithm.file.Config
     env_name = registry.canonical(experiment.env)
     grid = grids.checked(experiment.grid, cls)

@@ -88,7 +88,8 @@ def preset(
     if algorithm == "distill":
         return _of_student(preset("gdpo", env, {}, size, robot), chosen, size)
     family, _, task = env.partition("/")
-    if robot and algorithm and (size == "cpu" or family != "playground"):
+    # On an accelerator the others keep Playground's own settings, which were tuned together with its reward weights.
+    if robot and algorithm and (size == "cpu" or family != "playground" or algorithm == "gdpo"):
         return _of_robot(algorithm, robot, chosen, size)
     settings: dict[str, Any] = {}
     for entry in _entries("preset"):

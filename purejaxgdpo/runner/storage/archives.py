@@ -42,7 +42,7 @@ def read(path: Path) -> tuple[Arrays, Any]:
     with np.load(path / _ARRAYS) if is_numpy else contextlib.nullcontext(migration.read_orbax(path)) as stored:
         # NumPy alone would give bfloat16 back as raw bytes.
         arrays = {name: np.asarray(stored[_key(name)]).view(jnp.dtype(x[0])) for name, x in contents["arrays"].items()}
-    return arrays if "format" in contents else migration.renamed(arrays), migration.notes(contents["notes"])
+    return migration.renamed(arrays, contents.get("format")), migration.notes(contents["notes"])
 
 
 def read_notes(path: Path) -> Any:

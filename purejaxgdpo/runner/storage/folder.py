@@ -53,7 +53,7 @@ def figures(result: Mapping[str, Any]) -> dict[str, float | None]:
     """A run's entry in summary.json under the names of metrics.csv."""
     tables = {"rewards": "rewards", "per_step": "rewards_per_step", "metrics": "metrics"}
     return {
-        **{name: result[name] for name in ("return", "episode_length", "fall_rate")},
+        **{name: result[name] for name in ("return", "episode_length", "fall_rate", "goal_rate")},
         **{f"{prefix}/{name}": x for prefix, key in tables.items() for name, x in result[key].items()},
     }
 

@@ -35,11 +35,13 @@ def value_heads(algorithm: Algorithm, run: Run) -> dict[str, list[str]]:
     """What a run's critic predicts: the terms behind each of its heads."""
     if space := algorithm.preference_space(run.config, run.env):
         groups = space.groups
+    elif algorithm.file.make_groups:
+        groups = algorithm.file.make_groups(run.config, run.env)
     elif run.fields.groups is None:
         return {"all": list(run.env.terms)}
     else:
         groups = rewards.partition(run.env.terms, run.fields.groups, run.env.remainder_term)
-        groups = groups.plus([limit.head for limit in run.limits])
+        groups = groups.with_limits(run.limits)
     return {name: np.array(run.env.terms)[groups.membership[:, i]].tolist() for i, name in enumerate(groups.names)}
 
 

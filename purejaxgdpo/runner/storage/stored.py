@@ -75,7 +75,7 @@ class Stored:
     def algorithm(self) -> Algorithm:
         """Today's code for a built-in one, and otherwise the folder's copy of the user's file."""
         if name := self.record["built_in"]:
-            return algorithm_files.load(name, self.settings)._replace(name=self.settings.algorithm)
+            return algorithm_files.load(name)._replace(name=self.settings.algorithm)
         try:
             return algorithm_files.from_source(self.settings.algorithm, self.copies.open(Path(self.settings.algorithm)))
         except InputError as error:

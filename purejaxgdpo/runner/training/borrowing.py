@@ -9,7 +9,6 @@ import numpy as np
 
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs.protocol import run_with, runtime
-from purejaxgdpo.rules import head_start
 from purejaxgdpo.runner.evaluation import trained
 from purejaxgdpo.runner.experiment.plan import Plan, Run
 from purejaxgdpo.runner.storage import archives, flat_state
@@ -20,7 +19,8 @@ from purejaxgdpo.runner.storage.stored import Stored
 from purejaxgdpo.runner.training import teachers
 
 _POLICY_FIELDS = ("actor", "observation_stats")
-_CRITIC_FIELDS = ("critic", "return_stats", "advantage_stats", "rules/weighting/strengths", "rules/scaling")
+_REWARD_FIELDS = ("advantage_stats", "strengths", "worst_rewards", "term_stats", "term_range")
+_CRITIC_FIELDS = ("critic", "return_stats", *_REWARD_FIELDS)
 
 
 def _starts_at_zero(name: str, borrowed: Mapping[str, Any]) -> bool:
@@ -103,8 +103,8 @@ def fitting(plan: Plan, run: Run, shapes: Arrays, arrays: Arrays, heads: dict[st
             warnings.warn("The other run's critic predicts other rewards, so the critic starts afresh.", stacklevel=2)
     taken = {field + rest: array for field in fields for rest, array in flat_state.under(arrays, field).items()}
     taken = _with_rewards_forgotten(taken) if getattr(run.config, "reestimate", True) else taken
-    if settings.init_from and "critic" not in fields and (mark := f"rules/{head_start.KEY}") in shapes:
-        taken[mark] = np.ones((), np.float32)
+    if settings.init_from and "critic" not in fields and "head_start" in shapes:
+        taken["head_start"] = np.ones((), np.float32)
     return taken
 
 
@@ -113,5 +113,5 @@ def _with_rewards_forgotten(arrays: Arrays) -> Arrays:
 
     Only the critic's units are needed until then, and with no weight they count for nothing in the average.
     """
-    kept = {name: x for name, x in arrays.items() if not name.startswith(("advantage_stats", "rules/"))}
+    kept = {name: x for name, x in arrays.items() if not name.startswith(_REWARD_FIELDS)}
     return {name: 0 * x if name == "return_stats/weight" else x for name, x in kept.items()}

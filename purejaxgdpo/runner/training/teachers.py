@@ -1,5 +1,7 @@
 """The teachers of a distillation. A run folder keeps a copy of each, so that it stands alone."""
 
+import warnings
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -35,6 +37,7 @@ def read(plan: Plan) -> Teachers:
         policy = trained.load_policy(name, settings.from_run, checkpoint=settings.from_checkpoint)
         if not (described := description.describe(policy.interface)):
             raise InputError(f"{name} can't be a teacher, since its environment has its own way to observe or act.")
+        _warn_of_symptoms(Folder(Path(name).expanduser()))
         notes = {
             "policy": policy.saved.entry,
             "environment": described,
@@ -44,6 +47,13 @@ def read(plan: Plan) -> Teachers:
         }
         found[name] = Teacher(policy.case.arrays, notes)
     return found
+
+
+def _warn_of_symptoms(folder: Folder) -> None:
+    findings = folder.read_summary().get("diagnosis", []) if folder.summary.exists() else []
+    if symptoms := dict.fromkeys(f"{finding['where']}: {finding['symptom']}" for finding in findings):
+        notice = f"A student copies its teacher's faults too, and {folder.path} has these: {'; '.join(symptoms)}."
+        warnings.warn(notice, stacklevel=2)
 
 
 def write(folder: Folder, teachers: Teachers) -> None:

@@ -1,7 +1,6 @@
 """Training one wave of runs: a chunk of updates at a time, with logging, evaluating and saving in between."""
 
 import contextlib
-import re
 import time
 import warnings
 from collections.abc import Callable
@@ -22,7 +21,8 @@ from purejaxgdpo.runner.logging.progress import Progress
 from purejaxgdpo.runner.storage import flat_state
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.flat_state import Arrays
-from purejaxgdpo.runner.training import audit, hosts, pacing, program
+from purejaxgdpo.runner.storage.migration import arrays as migration
+from purejaxgdpo.runner.training import audit, first_steps, hosts, pacing, program
 from purejaxgdpo.runner.training.policy_state import PolicyState
 
 
@@ -53,10 +53,11 @@ class WaveLoop:
         return state
 
     def resume(self, saved: Arrays) -> Arrays:
-        """A rule or a metric that is new since then starts from nothing, as do the spare start states."""
+        """A statistic or a metric that is new since then starts from nothing, as do the spare start states."""
         had, needs = flat_state.forms(saved, leading_axes=1), flat_state.forms(self.trainer.shapes)
         kept = {name for name, form in needs.items() if had.get(name) == form}
-        lost = [x for x in needs if not (x in kept or restarts.is_spare(x) or re.search("^rules/|measured$", x))]
+        may_be_new = {x for x in needs if restarts.is_spare(x) or x.endswith("measured") or migration.may_be_new(x)}
+        lost = [name for name in needs if name not in kept | may_be_new]
         if learned := [name for name in lost if name in self.policies.shapes]:
             raise InputError(f"The saved state has no {learned[0]} of the form that the algorithm expects.")
         if lost:
@@ -85,6 +86,8 @@ class WaveLoop:
                 rows = self._record(count, *hosts.fetch(logs))
                 by_name = dict(zip(self.trainer.metric_names, rows.T, strict=True))
                 warp.stop_at_overflow(by_name)
+                if wave.update == 1:
+                    first_steps.stop_if_broken(self.runs[0], by_name)
                 terms.report_missed(self.runs[0].env, by_name)
                 progress.show(count * steps_per_update, self.trainer.metric_names, rows)
                 chunk = pacing.next_chunk(count, time.monotonic() - began, self.trainer.longest_chunk, chunk_seconds)

@@ -1,4 +1,4 @@
-"""Run folders of formats 1 and 2, read as today's. No other part of the package knows what those formats were.
+"""Run folders of formats 1 to 3, read as today's. No other part of the package knows what those formats were.
 
 Reading changes nothing on disk. `commit` does, when a run is to train on, and it keeps the whole original first.
 

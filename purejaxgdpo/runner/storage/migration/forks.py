@@ -28,9 +28,7 @@ from purejaxgdpo.user_code import Project, Source
 
 @functools.cache
 def _modules() -> dict[str, ModuleType]:
-    homes = (
-        importlib.import_module(f"purejaxgdpo.{x}") for x in ("rules", "envs", "envs.rollout", "algorithms", "core")
-    )
+    homes = (importlib.import_module(f"purejaxgdpo.{x}") for x in ("envs", "envs.rollout", "algorithms", "core"))
     names = (f"{home.__name__}.{part.name}" for home in homes for part in pkgutil.iter_modules(home.__path__))
     return {name.rpartition(".")[2]: importlib.import_module(name) for name in names}
 

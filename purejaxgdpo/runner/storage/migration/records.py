@@ -9,13 +9,15 @@ from typing import Any
 
 import tomli_w
 
-FORMAT = 3
+FORMAT = 4
 
 # The start of the SHA-256 of each algorithm file that those formats' releases shipped.
 _SHIPPED = {
-    "gdpo": "078d7612bd 8352af63b5 aa230ced31 acaddc1ac6 c4623512d4 d174330fe4 d2e6e4372e",
-    "gdpo-front": "38f83c44ea 627dd4f6f7 7c13d179a4 ef86961c59",
-    "ppo": "11d5a59811 1914268c68 299a58f901 59c7fcaa16 daf71e5425 f3e5c34758",
+    "gdpo": "078d7612bd 8352af63b5 aa230ced31 acaddc1ac6 c4623512d4 d174330fe4 d2e6e4372e "
+    "481b4a31bd 64a2695c22 6794950e9b 6f5f7b1e2a 8205097fcd efd333cfa2 fe28c1db08 7b1d4ea38b",
+    "gdpo-front": "38f83c44ea 627dd4f6f7 7c13d179a4 ef86961c59 21f1d73553 343549ba3f 550e9873f1 988f97b936",
+    "ppo": "11d5a59811 1914268c68 299a58f901 59c7fcaa16 daf71e5425 f3e5c34758 "
+    "411f6e6e76 69920c9c88 9b632c58ed d26f6a83ee",
     "a2c": "1bf9d34bc0 5cae218431 a9fc77f72d ece60deda2",
     "reinforce": "2c47eebc01 5fa889ce9e 8d3891839c e7da4d30f4",
     "grpo": "616aa36aab 6cc54d02e1 736e4d8511 d6865f18ee d9be1fe997",
@@ -27,7 +29,12 @@ _OPTIONAL_IN_FORMAT_1 = ("warmup_steps", "primary", "drift_ratio")
 def record(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
     if stored["format"] == FORMAT:
         return stored
-    new: dict[str, Any] = {"x64": False, **stored} | {"format": FORMAT, "migrated_from": stored["format"]}
+    new = _as_format_3(stored, folder) if stored["format"] < 3 else dict(stored)
+    return new | {"format": FORMAT, "built_in": new["built_in"] or _built_in(new, folder), "before_format_4": True}
+
+
+def _as_format_3(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
+    new: dict[str, Any] = {"x64": False, **stored} | {"migrated_from": stored["format"]}
     if stored["format"] == 1:
         loose = {stored["algorithm"]: "algorithm.py", stored["env"].rpartition(":")[0]: "environment.py"}
         new["sources"] = {"files": {}, "projects": {}, "loose": loose}
@@ -101,7 +108,9 @@ def objective(algorithm: str | None, config: Mapping[str, Any]) -> dict[str, Any
 
 
 def env_options(record: Mapping[str, Any], options: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """Format 1 wrote None as "none". That is taken back, unless the option's default is text."""
+    """Format 1 wrote None as "none", which is taken back unless the default is text. An earlier ant keeps its start."""
+    if record.get("before_format_4") and record["env"] == "task/ant-velocity":
+        options = {"start_height": 0.55, **options}
     lost = record.get("migrated_from") == 1
     return {
         name: None if lost and x == "none" and not isinstance(defaults.get(name), str) else x
@@ -112,6 +121,12 @@ def env_options(record: Mapping[str, Any], options: Mapping[str, Any], defaults:
 def result(entry: dict[str, Any]) -> dict[str, Any]:
     """A run's entry in summary.json. What was not measured then is empty."""
     entry = entry | {name: entry.get(name, empty) for name, empty in (("metrics_per_episode", {}), ("events", []))}
+    if "time_limit_rate" in entry:
+        return entry
+    ended, goals = entry.get("fall_rate"), entry.get("goal_rate")  # Its falls held its goals too.
+    entry["time_limit_rate"] = None if ended is None else round(1 - ended, 6)
+    if ended is not None and goals is not None:
+        entry["fall_rate"] = round(ended - goals, 6)
     if "task" in entry:
         return entry
     task = {"terms": list(entry["rewards"]), "return": entry["return"], "peak": {}, "idle": {}}

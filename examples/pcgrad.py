@@ -1,10 +1,10 @@
 """A fork of GDPO that projects out the conflict between the groups' gradients (PCGrad, arXiv 2001.06782).
 
 With d_g = ∇ w_g L_g, and for each other group h in turn: if d_g · d_h < 0, then d_g ← d_g − (d_g · d_h / |d_h|²) d_h.
-PCGrad draws the order of h at random; here it is that of the groups' names. The rest is gdpo.py's own steps.
-"""
+PCGrad draws the order of h at random; here it is that of the groups' names. Only the loss differs from gdpo.py's.
 
-from typing import Any
+purejaxgdpo train examples/pcgrad.py --env task/point-robot
+"""
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from purejaxgdpo.algorithms.gdpo import State, check, init, policy
 from purejaxgdpo.core import budget, configs, devices, moments, training
 from purejaxgdpo.core.contract import Metrics, Train
 from purejaxgdpo.core.minibatches import Samples
+from purejaxgdpo.core.networks import Networks, Params
 from purejaxgdpo.core.settings import Fraction
 from purejaxgdpo.envs import Env
 
@@ -33,22 +34,27 @@ def project(gradients: Array) -> Array:
     """Rid each row of [G, P] gradients of its parts that oppose the other rows."""
     projected = gradients
     for group, other in enumerate(gradients):
-        opposed = jnp.minimum(moments.divide(projected @ other, other @ other), 0.0).at[group].set(0.0)
+        along_other = moments.divide(projected @ other, other @ other)
+        opposed = jnp.minimum(along_other, 0.0).at[group].set(0.0)
         projected -= opposed[:, None] * other
     return projected
 
 
-def actor_loss(actor: Any, config: Config, env: Env, samples: Samples) -> tuple[Array, Metrics]:
+def actor_loss(actor: Params, config: Config, nets: Networks, samples: Samples) -> tuple[Array, Metrics]:
     """GDPO's loss, with a term of value 0 whose gradient takes the conflict out."""
     flat, unflatten = ravel_pytree(actor)
-    fixed, plain = jax.lax.stop_gradient(flat), config.replace(kl_coef=0.0, entropy_coef=0.0)
+    fixed = jax.lax.stop_gradient(flat)
+    surrogate_only = config.replace(kl_coef=0.0, entropy_coef=0.0, at_most={}, at_least={})
 
     def group_loss(flat: Array, advantages: Array) -> Array:
-        return gdpo.actor_loss(unflatten(flat), plain, env, samples._replace(advantages=advantages[:, None]))[0]
+        of_group = samples._replace(advantages=advantages[:, None])
+        return gdpo.actor_loss(unflatten(flat), surrogate_only, nets, of_group)[0]
 
-    gradients = devices.mean(jax.vmap(jax.grad(group_loss), (None, 1))(fixed, samples.advantages))
+    gradients = jax.vmap(jax.grad(group_loss), in_axes=(None, 1))(fixed, samples.advantages)
+    gradients = devices.mean(gradients)
     opposed = jnp.sum(gradients - project(gradients), axis=0)
-    loss, metrics = gdpo.actor_loss(actor, config, env, samples)
+
+    loss, metrics = gdpo.actor_loss(actor, config, nets, samples)
     metrics["conflict"] = moments.divide(jnp.linalg.norm(opposed), jnp.linalg.norm(gradients.sum(axis=0)))
     return loss - config.projection * opposed @ (flat - fixed), metrics
 
@@ -56,12 +62,10 @@ def actor_loss(actor: Any, config: Config, env: Env, samples: Samples) -> tuple[
 def update(config: Config, env: Env, state: State, key: Array, iteration: Array) -> tuple[State, Metrics]:
     rollout_key, shuffle_key = jax.random.split(key)
     clock = budget.clock(config, env, iteration)
-    state, steps = gdpo.roll_out(config, env, state, rollout_key)
-    state, evidence = gdpo.estimate(config, env, state, steps, clock)
-    state = gdpo.rescale_critic(state, evidence.estimates, clock)
-    state, evidence = gdpo.weigh(config, env, *gdpo.normalize(config, state, evidence))
-    state, losses = gdpo.learn(config, env, state, evidence, shuffle_key, actor_loss)
-    return state, gdpo.report(env, state, evidence, losses)
+    groups = gdpo.make_groups(config, env)
+    state, steps = gdpo.roll_out(config, env, gdpo.make_networks(config, env, groups), state, rollout_key)
+    rewards = gdpo.group_rewards(config, env, groups, steps)
+    return gdpo.learn(config, env, groups, state, steps, rewards, clock, shuffle_key, loss=actor_loss)
 
 
 def make_train(config: Config, env: Env) -> Train:

@@ -1,13 +1,17 @@
 """How hard each reward group pulls on the policy: the size of its policy gradient, and its angle to the others'."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from purejaxgdpo.core import devices, moments, networks
 from purejaxgdpo.core.minibatches import Samples
+from purejaxgdpo.core.spaces import Space
+
+__all__ = ["Gram", "averaged", "length", "of_groups"]
 
 SAMPLES = 4096  # A gradient's size includes its noise, so a pull would otherwise depend on the batch size.
 
@@ -18,7 +22,7 @@ def sample(x: Array) -> Array:
     return x[:: max(1, round(steps * envs / SAMPLES))].reshape(-1, *x.shape[2:])
 
 
-def of_groups(actor: Any, params: Any, space: Any, samples: Samples) -> Array:
+def of_groups(actor: nn.Module, params: networks.Params, space: Space, samples: Samples) -> Array:
     """[G, P]: the policy gradient of each column of advantages, for the actor's last layer and a part of the batch."""
     part = jax.tree.map(sample, samples)
     features = networks.last_features(actor, params, part.observation, part.memory)
@@ -54,7 +58,7 @@ def start(groups: int) -> Gram:
     return Gram(jnp.zeros((groups, groups), jnp.float32), *jnp.zeros((2, groups), jnp.float32))
 
 
-def averaged(past: Gram, gradients: Array, scale: Array, decay: float = 0.9) -> Gram:
+def averaged(past: Gram, gradients: Array, scale: Array, decay: float) -> Gram:
     """`scale` divided each group's advantage. The past follows it, and a silent group's, with scale 0, is dropped."""
     units = jnp.minimum(moments.divide(past.scale, scale), 100.0)
     total = decay * past.total * jnp.outer(units, units) + gradients @ gradients.T
