@@ -14,7 +14,6 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 import tyro
 
-from purejaxgdpo import variants
 from purejaxgdpo.cli import entry
 from purejaxgdpo.core.settings import Range
 from purejaxgdpo.envs import options, tasks
@@ -156,10 +155,6 @@ def algorithms() -> Iterator[str]:
         changes = " and ".join(f"`{key} = {json.dumps(value)}`" for key, value in fixed.items())
         yield f"## {name}"
         yield f"This is [{module.PRESETS}](#{module.PRESETS}) with {changes}." if fixed else settings(module.Config)
-        if name == "gdpo":
-            yield "### Variants"
-            yield "[These](../gdpo.md#variants) are settings of `gdpo` too. In Python, use `purejaxgdpo.variants`."
-            yield settings(variants.Config, without=module.Config)
 
 
 def run_settings() -> Iterator[str]:
@@ -259,7 +254,7 @@ def pages() -> dict[str, str]:
         "# Building blocks",
         "These are what [a fork of an algorithm](../forking.md) needs, beside the [Python API](python.md). "
         "In shapes, T counts the steps of a rollout, N the environments and K the reward terms.",
-        *api(modules_in("core", "rules", "envs", "envs/rollout"), shown),
+        *api(modules_in("core", "envs", "envs/rollout"), shown),
     ]
     parts = {
         "commands.md": commands(),

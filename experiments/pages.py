@@ -9,6 +9,7 @@ from fronts import tables as fronts
 from measured import cell
 from no_tuning import tables as no_tuning
 from reproduction import design as published
+from rule import tables as rule
 from study import tables as study
 
 DOCS = measured.HERE.parent / "docs"
@@ -117,6 +118,9 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "playground": playground,
     "mirror": mirror,
     "distill": distill,
+    "hardware": rule.hardware,
+    "walkers": rule.walkers,
+    "accelerator-size": rule.accelerator_size,
     "auto": no_tuning.returns,
     "stalls": no_tuning.stalls,
     "limits": no_tuning.limits,

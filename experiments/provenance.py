@@ -23,7 +23,7 @@ from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import plan
 
 PACKAGE = Path(purejaxgdpo.__file__).parent
-SHARED = ("core", "envs", "rules", "algorithms")  # What an algorithm file trains with.
+SHARED = ("core", "envs", "algorithms")  # What an algorithm file trains with.
 SMALL = {"num_envs": 8, "rollout_steps": 16, "minibatches": 2, "warmup_steps": None, "planned_steps": None}
 UPDATES, TOLERANCE = 6, 2e-3
 

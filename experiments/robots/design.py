@@ -1,11 +1,9 @@
 """A humanoid and an arm: `gdpo` with no weights, beside `ppo` with Playground's. Both have the same settings."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 ROBOTS = {"humanoid": ("BerkeleyHumanoidJoystickFlatTerrain", 10_000_000), "arm": ("PandaPickCube", 15_000_000)}
-ABLATED = Path(__file__).resolve().parents[1] / "study" / "ablated.py"
 
 
 def _runs(
@@ -22,4 +20,3 @@ def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
         yield from _runs(name, "ppo", "ppo", (0, 1))
     yield from _runs("arm", "gdpo", "gdpo", (0, 1))
     yield from _runs("humanoid", "gdpo", "gdpo", (30, 31))  # Lower seeds were known when the rule was last changed.
-    yield from _runs("humanoid", "no-wait", str(ABLATED), (0,), kept={"wait": 0.0})

@@ -41,13 +41,14 @@ class Robot(NamedTuple):
     is_slow: bool = False  # It is trained and recorded in parts.
     env_options: Mapping[str, Any] = {}
     baseline_config: Mapping[str, Any] = {}  # What the baselines have in place of the environment's defaults.
+    config: Mapping[str, Any] = {}  # What all methods have in place of the environment's defaults.
     gdpo_steps: int | None = None  # If it has fewer than the baselines.
     raw_env: str | None = None  # What `gdpo` trains on, if the baselines' environment has been weighed for them.
 
 
-def _walker(name: str, steps: int) -> Robot:
+def _walker(name: str, steps: int, **more: Any) -> Robot:
     """Its command is drawn evenly from a quarter of the top speed to all of it."""
-    return Robot(f"task/{name}-velocity", steps, velocity.TERMS[1:], 0.625 * velocity.ROBOTS[name].top_speed)
+    return Robot(f"task/{name}-velocity", steps, velocity.TERMS[1:], 0.625 * velocity.ROBOTS[name].top_speed, **more)
 
 
 _GO1_PPO = {"num_envs": 1024, "minibatches": 16, "epochs": 4, "learning_rate": 1e-3, "gamma": 0.97, "gae_lambda": 0.95}
@@ -83,9 +84,10 @@ ROBOTS = {
     "quadruped": _QUADRUPED,
     "go1": _GO1,
     "halfcheetah": _walker("halfcheetah", 1_000_000),
-    "ant": _walker("ant", 1_000_000),
-    "hopper": _walker("hopper", 2_000_000),
-    "walker2d": _walker("walker2d", 2_000_000),
+    # The baselines' weights were searched with these settings, so all methods keep them.
+    "ant": _walker("ant", 1_000_000, env_options={"start_height": 0.55}),
+    "hopper": _walker("hopper", 2_000_000, config={"gae_lambda": 0.95}),
+    "walker2d": _walker("walker2d", 2_000_000, config={"gamma": 0.99}),
     "pusher": Robot("brax/pusher", 500_000, ("near", "control"), wave_gb=0.02),
 }
 RAW_SUM_SEEDS = 2
@@ -98,9 +100,8 @@ EQUAL = EACH_ALONE | {"group_weights": dict.fromkeys(velocity.TERMS, 1.0)}
 RESCALED = "halfcheetah"
 RESCALED_METHODS = {"ppo": ("ppo", {}), "auto": ("gdpo", {"weighting": "auto"}), "fixed": ("gdpo", FIXED)}
 
-# The automatic rule, without each of its parts, and at other pulls than the 0.89 of five side terms.
-RULE_ABLATED, RULE_SEEDS = ("hopper", "ant"), range(FIRST_GDPO_SEED, FIRST_GDPO_SEED + 6)
-PULLED, PULLS = "hopper", (0.25, 0.5, 2.0)
+# The automatic rule, without each of its parts.
+RULE_ABLATED, RULE_SEEDS = ("ant",), range(FIRST_GDPO_SEED, FIRST_GDPO_SEED + 4)
 ORIGINAL_PARTS = {
     "shared-scale": {"normalization": "shared"},
     "one-clip": {"combination": "sum_then_clip"},
@@ -108,7 +109,6 @@ ORIGINAL_PARTS = {
     "no-average": {"ema_decay": 0.0},
     "no-kl": {"kl_coef": 0.0},
 }
-BARE = {"combination": "sum_then_clip", "warmup_steps": 0, "ema_decay": 0.0, "kl_coef": 0.0}
 
 # The original method, without each of its parts, on a dense task and on one whose only gain is the goal.
 DENSE = ROBOTS["halfcheetah"]
@@ -204,7 +204,7 @@ def _table(robot: Robot, algorithm: str, config: Table, seeds: Sequence[int], **
         "eval_episodes": EPISODES,
         "preset_size": "cpu",
         "max_memory_gb": robot.wave_gb,
-        "config": {"total_steps": robot.steps, **config},
+        "config": {"total_steps": robot.steps, **robot.config, **config},
         "grid": {name: list(values) for name, values in grid.items()},
     }
 
@@ -253,10 +253,6 @@ def _ablations() -> Iterator[tuple[str, Table]]:
     each_left_out = [{part: float(part != left_out) for part in PARTS} for left_out in PARTS]
     for name in RULE_ABLATED:
         yield f"{name}-parts", _table(ROBOTS[name], fork, {}, RULE_SEEDS, kept=each_left_out)
-    pulled, unguarded = ROBOTS[PULLED], {"side_pull": PULLS[-1], "kept": {"guard": 0.0}}
-    yield f"{PULLED}-pulls", _table(pulled, "gdpo", {}, RULE_SEEDS, side_pull=PULLS)
-    yield f"{PULLED}-unguarded", _table(pulled, fork, unguarded, RULE_SEEDS)
-    yield f"{PULLED}-bare", _table(pulled, "gdpo", BARE, RULE_SEEDS)
     costs_only = _QUADRUPED._replace(env=str(_QUADRUPED.raw_env))  # The walkers' rewards already pay for staying up.
     yield "quadruped-no-offsets", _table(costs_only, fork, {"kept": {"offsets": 0.0}}, RULE_SEEDS[:2])
     for part, config in _original(FIXED, EQUAL).items():

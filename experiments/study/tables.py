@@ -16,11 +16,9 @@ WALKING = [name for name, robot in ROBOTS.items() if np.isfinite(robot.standing_
 HUMANOID = Robot("playground/BerkeleyHumanoidJoystickFlatTerrain", 10_000_000, (), standing_error=0.69)
 RESCALED = {"ppo": "PPO", "auto": "`gdpo`, no weights", "fixed": "`gdpo`, fixed weights"}
 RULE_PARTS = {
+    "score": "Full pull from the start",
     "gradients": "Advantages for gradients",
-    "guard": "No guard",
     "offsets": "No offsets",
-    "centring": "Centred on $\\mu_g$",
-    "wait": "No wait",
     "noise": "Learned noise",
 }
 ORIGINAL_PARTS = {
@@ -97,7 +95,7 @@ def behaviour() -> pd.DataFrame:
         for title, method in {"PPO, tuned for tracking": "ppo-closest", f"{GDPO}, no offsets": "no-offsets"}.items():
             if len(runs := _runs(f"{name}-{method}")):
                 rows[f"{name}: {title}"] = _conduct(ROBOTS[name], runs)
-    for title, method in {GDPO: "gdpo", f"{GDPO}, no wait": "no-wait", "PPO": "ppo"}.items():
+    for title, method in {GDPO: "gdpo", "PPO": "ppo"}.items():
         rows[f"humanoid: {title}"] = _conduct(HUMANOID, measured.runs("robots", f"humanoid-{method}"))
     return _frame(rows, "Robot and method")
 
@@ -172,13 +170,10 @@ def rescaled() -> pd.DataFrame:
 
 
 def _changed_rules(name: str) -> dict[str, pd.DataFrame]:
-    parts, pulls = _runs(f"{name}-parts"), _runs(f"{name}-pulls")
+    parts = _runs(f"{name}-parts")
     return {
         "Nothing": methods(name)[GDPO],
         **{RULE_PARTS[part]: parts[parts["point"] == point] for point, part in enumerate(design.PARTS)},
-        **{f"`side_pull` {pull:g}": pulls[pulls["point"] == point] for point, pull in enumerate(design.PULLS)},
-        f"`side_pull` {design.PULLS[-1]:g}, no guard": _runs(f"{name}-unguarded"),
-        "No original part": _runs(f"{name}-bare"),
     }
 
 

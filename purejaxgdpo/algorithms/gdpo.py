@@ -13,8 +13,8 @@ which are weighed by their policy gradients d_g, so that their units don't matte
 
     w_g ∝ priority_g / ‖d_g‖, scaled so that ‖Σ_side w_g d_g‖ = pull · ‖Σ_task w_g d_g‖
 
-The pull follows a score, from 0 to 1, of how well the task's weakest group is doing. So the side groups get their weight
-only once every part of the task has been learned, and lose it again if one part is lost.
+The pull follows a score, from 0 to 1, of how well the task's weakest group is doing. So the side groups get their
+weight only once every part of the task has been learned, and lose it again if one part is lost.
 
 A run starts with a warm-up, which sets every running statistic and changes no weight. `update`, near the end of the
 file, takes the steps in the order in which they stand here. Arrays are [T steps, N environments, G groups], or [G].

@@ -11,6 +11,7 @@ from purejaxgdpo.core import moments, networks, preferences
 from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Actor, Params
+from purejaxgdpo.core.networks.mirrors import Mirror, TieBreak
 from purejaxgdpo.core.spaces import Box, Space
 
 __all__ = ["actor_policy"]
@@ -24,6 +25,7 @@ class Act(NamedTuple):
     observation_stats: Moments | None
     squash: bool
     preference: Array | None
+    tie_break: TieBreak | None = None
 
     def __call__(self, memory: Any, observation: Array, key: Array | None) -> tuple[Any, Array]:
         network, space = self.network, self.network.space
@@ -32,12 +34,22 @@ class Act(NamedTuple):
         logits: Any = network.apply(self.params, seen, *recalled)
         if recalled:
             memory = networks.remember((network,), (self.params,), seen, *recalled).actor
-        noise = 0.0 if key is None else space.noise(key)
-        return memory, space.to_env(space.sample(logits, noise), self.squash)
+        action = space.sample(logits, 0.0 if key is None else space.noise(key))
+        if key is None and self.tie_break:
+            action += self.tie_break(moments.normalize_observation(observation, self.observation_stats))
+        return memory, space.to_env(action, self.squash)
 
 
 def _memory_size(network: Any) -> int:
     return network.stem.memory_size if isinstance(network, Actor) else 0
+
+
+def _tie_break(network: Any, preference: Array | None) -> TieBreak | None:
+    both = network.mirrors() if isinstance(network, Actor) and isinstance(network.space, Box) else None
+    if not both:
+        return None
+    lead = 0 if preference is None else len(preference)  # Its features stand before the observation.
+    return TieBreak.of(Mirror(tuple(twin - lead for twin in both[0].twins[lead:]), both[0].signs[lead:]), both[1])
 
 
 def inputs(observation: Array, stats: Moments | None, preference: Array | None) -> Array:
@@ -49,7 +61,7 @@ def inputs(observation: Array, stats: Moments | None, preference: Array | None) 
 def actor_policy(network: Actor, params: Params, stats: Moments | None, squash: bool, preference: Any = None) -> Policy:
     """The policy of an actor whose observations are normalised by `stats`."""
     size = _memory_size(network)
-    act: Any = Act(network, params, stats, squash, preference)
+    act: Any = Act(network, params, stats, squash, preference, _tie_break(network, preference))
     return Policy(act, np.zeros(size, np.float32) if size else ())
 
 

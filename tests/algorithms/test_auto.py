@@ -2,7 +2,9 @@
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
+import onnxruntime
 import probes
 import pytest
 from helpers import PROBES, ROOT, SMALL, cli, flat, summary, sweep, train, train_each
@@ -194,7 +196,7 @@ def test_the_sides_pull_as_asked_and_by_their_priorities():
 
     _, metrics = train_each(gdpo, probes.Runner(can_fall=False), [[0, 1], [0.3, 1], [0.3, 4]], settings)
     assert not metrics["groups/watts/weight"][0].any()
-    expected = gdpo.FIRST_PULL + (0.3 - gdpo.FIRST_PULL) * metrics["task_score"][1:] ** gdpo.SCORE_POWER
+    expected = np.interp(metrics["task_score"][1:], [0.3, 0.7], [0.05, 0.3])
     np.testing.assert_allclose(metrics["side_pull"][1:], expected, rtol=1e-3)
     assert metrics["task_score"][1, 0] < 0.1 and metrics["task_score"][1, -1] > 0.5
     np.testing.assert_allclose((metrics["groups/watts/pull"] / metrics["groups/jerk/pull"])[1:, -1], [1, 4], rtol=1e-3)
@@ -288,3 +290,19 @@ def test_the_example_quadruped_walks_from_raw_terms(tmp_path, optimised):
     (run,) = summary(tmp_path)["runs"]
     assert run["metrics"]["tracking_error"] < 0.2 and run["fall_rate"] < 0.1  # Standing still misses by 0.6 m/s.
     assert summary(tmp_path)["diagnosis"] == []
+
+    # The exported file alone, in plain MuJoCo, from the exact standing pose and with a symmetric command.
+    assert cli("export", tmp_path).code == 0
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx", providers=["CPUExecutionProvider"])
+    model = mujoco.MjModel.from_xml_path(str(ROOT / "examples" / "quadruped" / "quadruped.xml"))
+    data, standing, action = mujoco.MjData(model), model.key("standing").qpos, np.zeros(12)
+    data.qpos = standing
+    for _ in range(150):
+        mujoco.mj_forward(model, data)
+        to_trunk, joints = data.xmat[1].reshape(3, 3).T, (data.qpos[7:] - standing[7:], data.qvel[6:])
+        seen = np.r_[to_trunk @ data.qvel[:3], data.qvel[3:6], -to_trunk[:, 2], *joints, action, 0.8, 0, 0]
+        action = session.run(None, {"observation": seen[None].astype(np.float32)})[0][0]
+        data.ctrl = standing[7:] + 0.5 * action
+        mujoco.mj_step(model, data, 4)
+        assert data.qpos[2] > 0.14
+    assert data.qpos[0] > 1.5

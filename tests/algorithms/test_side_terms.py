@@ -64,14 +64,14 @@ def auto_weights(priorities, gram, pull, score=1.0):
     """Over that of the first group, which is the task."""
     config = gdpo.Config(task=("a",), side_pull=pull, group_weights=dict(zip("abcd", priorities, strict=True)))
     state = state_of(4).replace(gram=gradients.Gram(jnp.float32(gram), jnp.ones(4), jnp.ones(4)))
-    pull = gdpo.side_pull(config, rewards.partition("abcd", {}).with_task(np.arange(4) == 0), score, True)
+    pull = gdpo.side_pull(config, score, True)
     weights = np.array(weigh(config, "abcd", state, pull=pull)[1])
     assert np.linalg.norm(weights) == pytest.approx(1, 1e-5)
     return weights / weights[0]
 
 
 @pytest.mark.parametrize(
-    ("asked", "score", "pull"), [(None, 1, 0.2 * 3**0.5), (2.05, 0.5, 0.55), (2.0, 0, 0.05), (0.01, 0, 0.01)]
+    ("asked", "score", "pull"), [(None, 0.7, 0.4), (2.05, 0.4, 0.55), (2.0, 0.3, 0.05), (0.01, 0, 0.01)]
 )
 def test_side_weights_by_hand(asked, score, pull):
     gram = np.diag([4.0, 100, 0.01, 0])  # The task's gradient is 2 long.
@@ -134,7 +134,7 @@ def test_no_fall_pays_and_no_goal_loses(fell, at_goal):
     stats = Moments(jnp.array([2.0, -2, -50, 3, 1, -1]), jnp.array([1.0, 1, 100, 100, 0, 0]), jnp.ones(6))
     steps = SimpleNamespace(fell=jnp.array([fell]), at_goal=jnp.array([at_goal]))
     (offsets,) = gdpo.survival_offsets(gdpo.Config(gamma=0.9), env, groups, stats, steps)
-    per_step = np.array([0, 4, 60, 7, 0, 0])  # After these the means are 2, 2, 10 and 10.
+    per_step = np.array([0, 4, 53, 0, 0, 0])  # After these the means are 2, 2, 3 and 3.
     np.testing.assert_allclose(offsets, per_step * (10 if at_goal else 1) - np.eye(6)[5] * 20 * fell, rtol=1e-5)
 
 

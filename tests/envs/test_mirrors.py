@@ -18,7 +18,7 @@ import purejaxgdpo
 from purejaxgdpo import InputError, envs
 from purejaxgdpo.algorithms import a2c, gdpo, gdpo_front, grpo, ppo, reinforce
 from purejaxgdpo.core import moments
-from purejaxgdpo.core.networks.mirrors import Mirror, Symmetry
+from purejaxgdpo.core.networks.mirrors import Mirror, Symmetry, TieBreak
 from purejaxgdpo.envs import mirrors
 from purejaxgdpo.envs.probe import mirror_check
 
@@ -226,3 +226,12 @@ def test_the_robots_mirrors_agree_with_their_simulators_and_a_wrong_one_would_no
     for wrong in (joint, command):
         with pytest.raises(InputError, match=f"simulator: [^(]*.'-?{wrong}"):
             judged(wrong)
+
+
+def test_a_tie_is_broken_only_near_a_symmetric_state_and_only_for_limbs():
+    legs, state = Mirror((1, 0, 3, 2, 4), (-1, -1, 1, 1, 1)), Mirror((1, 0), (1, 1))
+    tie_break = TieBreak.of(state, legs)
+    nudges = tie_break(jnp.array([[3.0, 3.0], [0.1, -0.1], [1.0, 0.0]]))  # 0, 0.01 and 0.25 from symmetry.
+    np.testing.assert_allclose(nudges, np.outer([1, 0.8, 0], [0.09, 0.09, -0.09, 0.09, 0]), atol=1e-7)
+    np.testing.assert_allclose(legs(nudges), -nudges)
+    assert TieBreak.of(state, state) is None

@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import shutil
+import textwrap
 import tomllib
 
 import jax
@@ -215,15 +216,19 @@ def test_the_thermostat_holds_its_temperature(elsewhere, optimised):
 
 
 @pytest.mark.slow
-def test_the_added_rule_fades_the_lesser_group_in(elsewhere):
-    page, table = DOCS / "forking.md", "WEIGHTINGS = {\n"
-    (line,) = (x.content for x in tokens(page) if x.type == "code_inline" and "lambda" in x.content)
+def test_the_added_weighting_fades_the_lesser_group_in(elsewhere):
+    branch, fixed = (
+        textwrap.indent(blocks(DOCS / "forking.md", "python")[0], "    "),
+        '    if config.weighting == "fixed":',
+    )
     original = (ROOT / "purejaxgdpo" / "algorithms" / "gdpo.py").read_text("utf-8")
-    fork = original.replace(table, f"{blocks(page, 'python')[0]}\n{table}    {line}\n")
+    fork = original.replace(fixed, branch + fixed).replace('Literal["auto",', 'Literal["auto", "fade_in",')
     (elsewhere / "my_gdpo.py").write_text(fork, "utf-8")
-    train_as_printed("forking.md", "./my_gdpo.py", *SMALL_FLAGS, "--weighting", "fade_in", "--out", "run")
+    train_as_printed(
+        "forking.md", "./my_gdpo.py", *SMALL_FLAGS, "--weighting", "fade_in", "--warmup-steps", "0", "--out", "run"
+    )
     logged = np.genfromtxt("run/metrics.csv", delimiter=",", names=True, deletechars="")
-    np.testing.assert_allclose(logged["groups/effort/weight"], 0.3 * np.arange(len(logged)) / 100, rtol=1e-3)
+    np.testing.assert_allclose(logged["groups/effort/weight"], 0.3 * np.arange(12) / 12, rtol=1e-3)
 
 
 @pytest.mark.slow

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from helpers import ROOT, small_toml, summary
 from jax.flatten_util import ravel_pytree
-from purejaxgdpo.rules import falls
 
 from purejaxgdpo import envs
 from purejaxgdpo.algorithms import gdpo
@@ -133,12 +132,8 @@ def test_the_ablated_fork_is_gdpo_until_a_part_is_left_out(script):
 
     whole, rounding = actor(None), 1e-5
     np.testing.assert_allclose(whole, ravel_pytree(train(gdpo.Config(**settings), gdpo))[0], atol=rounding)
-    for part in ("gradients", "offsets", "centring", "wait", "noise"):
+    for part in ablated.PARTS:
         assert np.abs(actor(part) - whole).max() > rounding, part
-    past = falls.start()._replace(ramp=falls.Ramp(*np.float32([0.5, 1, 0, 9, 0.3])))  # Far below its best.
-    for kept, height in ((1.0, 0.3), (0.0, 0.7)):
-        ramp = ablated.remembered(ablated.Config(kept={"guard": kept}), past).ramp
-        assert falls.climb(ramp, 1.0, 0.4).height == pytest.approx(height)
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ from purejaxgdpo.runner.storage.stored import Stored
 STORED = ROOT / "tests" / "data" / "stored"
 FOLDERS = sorted(path.parent for path in STORED.glob("format-*/*/run.json"))
 EDITED = STORED / "format-2" / "edited-halfway"
-QUICK = ("format-1/gdpo-halfway", "format-2/limited-halfway", "format-3/gdpo-halfway")
+QUICK = ("format-1/gdpo-halfway", "format-2/limited-halfway", "format-3/gdpo-halfway", "format-4/gdpo-halfway")
 
 
 def each(folders, quick):
@@ -60,20 +60,43 @@ def test_a_finished_folder_evaluates_to_its_summary_and_reports(stored, tmp_path
 
 
 @each([x for x in FOLDERS if x.name.endswith("halfway") and x != EDITED], QUICK)
-def test_a_stopped_folder_resumes_to_where_the_unbroken_run_ended(stored, tmp_path):
+def test_a_stopped_folder_goes_on_from_its_own_networks_and_statistics(stored, tmp_path):
     folder, unbroken = shutil.copytree(stored, tmp_path / "run"), stored.with_name(stored.name[:-7] + "finished")
-    assert "from update 3" in cli("resume", folder).err
+    before, is_current = Stored(Folder(stored)), stored.parent.name == f"format-{migration.FORMAT}"
+    result = cli("resume", folder)
+    assert "from update 3" in result.err and "start afresh" not in result.err
+    after = Stored(Folder(folder))
+    assert (after.settings.config, after.program(0)["task"]) == (before.settings.config, before.program(0)["task"])
+
     ours, theirs = (pd.read_csv(path / "metrics.csv") for path in (folder, unbroken))
     theirs = theirs.loc[:, ~theirs.columns.str.endswith(("/mu", "/sigma"))]  # A silent group's mean nothing.
-    if stored.name == "limited-halfway":  # The limits' controller has changed since, so only the next batch is known.
-        ours, theirs = ours[:4], theirs.loc[:3, ~theirs.columns.str.match("groups/|actor|critic|.*kl")]
+    config = before.settings.config
+    has_new_rule = not is_current and bool(config.get("at_most") or config.get("weighting") == "auto")
+    if has_new_rule:  # Only the next batch is known, which its own actor and normaliser collect.
+        ours, theirs = ours[:4], theirs.loc[:3, ~theirs.columns.str.match("groups/|actor|critic|.*kl|side_pull")]
+    if not is_current and "fall_rate" in theirs:  # There the goals were among the falls.
+        ours = ours.assign(fall_rate=ours["fall_rate"] + ours["goal_rate"].fillna(0))
     pd.testing.assert_frame_equal(ours[theirs.columns], theirs, rtol=1e-2, atol=1e-3)
+    resumed = saved_arrays(folder)
     for name, array in saved_arrays(unbroken).items():
-        if name.startswith("actor/") and stored.name != "limited-halfway":
-            np.testing.assert_allclose(saved_arrays(folder)[name], array, atol=1e-3)
-    assert summary(folder)["format"] == 3 and summary(folder)["runs"][0]["status"] == "finished"
-    if stored.parent.name != "format-3":
+        if (name.startswith("actor/") and not has_new_rule) or name == "observation_stats/weight":
+            np.testing.assert_allclose(resumed[name], array, atol=1e-3)
+        if name.startswith(("actor/", "critic/")) and name.endswith("hidden_0/kernel"):
+            np.testing.assert_allclose(resumed[name], array, atol=0.05)
+    assert summary(folder)["format"] == migration.FORMAT and summary(folder)["runs"][0]["status"] == "finished"
+    if not is_current:
         assert contents(folder / "set-aside" / stored.parent.name) == contents(stored)
+
+
+def test_an_earlier_summarys_falls_lose_its_goals():
+    entry = migration.records.result({"task": {}, "fall_rate": 0.75, "goal_rate": 0.5})
+    assert (entry["fall_rate"], entry["goal_rate"], entry["time_limit_rate"]) == (0.25, 0.5, 0.25)
+    assert migration.records.result(entry) == entry
+
+
+def test_an_earlier_ant_keeps_its_start():
+    record = {"before_format_4": True, "env": "task/ant-velocity"}
+    assert migration.records.env_options(record, {}, {}) == {"start_height": 0.55}
 
 
 def test_a_migration_that_is_killed_at_any_step_leaves_a_folder_that_opens(tmp_path, monkeypatch):
@@ -98,7 +121,7 @@ def test_a_migration_that_is_killed_at_any_step_leaves_a_folder_that_opens(tmp_p
             migration.commit(folder)
         assert contents(stored).items() <= contents(folder.path).items()
     migration.commit(folder)
-    assert json.loads(folder.record.read_text())["format"] == 3
+    assert json.loads(folder.record.read_text())["format"] == migration.FORMAT
     assert contents(folder.path / "set-aside" / "format-1") == contents(stored)
     assert_acts_as_stored(folder.path, stored)
 

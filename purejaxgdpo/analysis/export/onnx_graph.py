@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from purejaxgdpo.core import preferences
-from purejaxgdpo.core.networks import layers
+from purejaxgdpo.core.networks import layers, mirrors
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs.adapters import foreign_spaces
 from purejaxgdpo.envs.protocol import hidden_keys
@@ -112,6 +112,15 @@ def _preference(graph: _Graph, x: str, policy: TrainedPolicy, as_input: bool) ->
     return graph.add("Mul", features, preferences.FEATURE_GAIN)
 
 
+def _nudge(graph: _Graph, seen: str, tie_break: mirrors.TieBreak) -> str:
+    """As a call of the `tie_break`."""
+    twins, signs = np.array(tie_break.observation.twins, np.int64), np.array(tie_break.observation.signs, float)
+    gap = graph.add("Sub", seen, graph.add("Mul", graph.add("Gather", seen, twins, axis=1), signs))
+    asymmetry = graph.add("ReduceMean", graph.add("Mul", gap, gap), axes=[1])
+    share = graph.add("Relu", graph.add("Sub", 1.0, graph.add("Div", asymmetry, 4 * mirrors.NEARLY_SYMMETRIC)))
+    return graph.add("Mul", share, np.array(tie_break.nudge))
+
+
 def _action_parts(graph: _Graph, policy: TrainedPolicy) -> list[Any]:
     """As `foreign_spaces.in_parts`: an output for each array of the environment's own action."""
     boxes, is_choice, start, outputs = (
@@ -140,7 +149,7 @@ def model(policy: TrainedPolicy, preference_input: bool) -> onnx.ModelProto:
         seen = slice(policy.interface.actor_inputs)
         x = graph.add("Mul", graph.add("Sub", x, moments.mean[seen]), jax.lax.rsqrt(moments.variance[seen] + 1e-8))
         x = graph.add("Clip", x, -10.0, 10.0)
-    weights = policy.state.actor["params"]
+    weights, normalized = policy.state.actor["params"], x
     lead = [_preference(graph, x, policy, preference_input)] if policy.preference else []
     x = graph.add("Concat", *lead, _encoded(graph, x, policy) if "conv_0_0" in weights else x, axis=1)
     if preference_input:
@@ -153,6 +162,8 @@ def model(policy: TrainedPolicy, preference_input: bool) -> onnx.ModelProto:
     for index in range(len(_setting(policy, "hidden_sizes"))):
         x = graph.activate(graph.dense(x, weights[f"hidden_{index}"]), _setting(policy, "activation"))
     x = graph.dense(x, weights["output"])
+    if policy.saved.tie_break:
+        x = graph.add("Add", x, _nudge(graph, normalized, policy.saved.tie_break))
     if isinstance(space, Box):
         x = graph.add("Reshape", x, np.array([-1, *space.shape], np.int64))
         if _setting(policy, "squash_actions"):

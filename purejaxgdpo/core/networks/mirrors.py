@@ -56,6 +56,39 @@ class Symmetry:
     is_whole: bool = True  # False if what only the critic sees has no mirror. The critic is then not tied.
 
 
+NUDGE, NEARLY_SYMMETRIC = 0.09, 0.05  # See `TieBreak`. The first is the noise with which a robot's training ends.
+
+
+@dataclass(frozen=True)
+class TieBreak:
+    """A symmetric policy can't choose which leg goes first, so from a symmetric stand it would move both and fall.
+
+    In training its noise chooses. For the greedy action one fixed sample of that noise does, which fades out as the
+    normalised observation's mean square distance from symmetry rises to `NEARLY_SYMMETRIC`.
+    """
+
+    observation: Mirror  # Of what the actor sees.
+    nudge: tuple[float, ...]  # The mirror turns it into its negative.
+
+    @classmethod
+    def of(cls, inputs: Mirror, action: Mirror) -> "TieBreak | None":
+        """None without limbs: a robot with under two pairs of actuators has no gait to start."""
+        pairs = [(first, twin) for first, twin in enumerate(action.twins) if first < twin]
+        if len(pairs) < 2:
+            return None
+        nudge = np.zeros(len(action.twins))
+        for count, (first, twin) in enumerate(pairs):
+            nudge[first] = NUDGE * (-1) ** count
+            nudge[twin] = -action.signs[twin] * nudge[first]
+        return cls(inputs, tuple(nudge.tolist()))
+
+    def __call__(self, seen: Array) -> Array:
+        """What to add to the mean action."""
+        own = seen[..., : len(self.observation.twins)]
+        asymmetry = jnp.mean(((own - self.observation(own)) / 2) ** 2, axis=-1, keepdims=True)
+        return jnp.maximum(1 - asymmetry / NEARLY_SYMMETRIC, 0.0) * np.array(self.nudge, np.float32)
+
+
 def at_start(params: Any, inputs: Mirror, outputs: Mirror) -> Any:
     """Tied weights with the spread of the given ones."""
     return _tied(params, inputs, outputs, gain=math.sqrt(2))

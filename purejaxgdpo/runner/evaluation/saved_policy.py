@@ -4,6 +4,7 @@ The built-in actor is described by its settings. Any other policy is stored as i
 """
 
 import base64
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from jax import Array, export
 from purejaxgdpo.core import networks, policies
 from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.networks.mirrors import Mirror, TieBreak
 from purejaxgdpo.envs import Env
 from purejaxgdpo.runner.storage import flat_state
 from purejaxgdpo.runner.storage.flat_state import Arrays
@@ -34,6 +36,14 @@ class SavedPolicy:
         stem = networks.stem(env, actor["encoder"], actor["memory"], actor["memory_size"], lead)._replace(symmetry=None)
         layers = tuple(actor["hidden_sizes"]), actor["activation"], 1.0, stem
         return networks.Actor(env.action_space, lead + env.actor_inputs, *layers, actor["state_dependent_std"], lead)
+
+    @functools.cached_property
+    def tie_break(self) -> TieBreak | None:
+        stored = self.actor and self.actor.get("tie_break")
+        if not stored:
+            return None
+        twins, signs = (tuple(stored["observation"][part]) for part in ("twins", "signs"))
+        return TieBreak(Mirror(twins, signs), tuple(stored["nudge"]))
 
     def is_readable(self) -> bool:
         """JAX reads an exported program only for a limited time."""
@@ -57,7 +67,8 @@ class SavedPolicy:
         if not self.actor:
             return _exported_policy(self._exported, (arrays, floats, preference))
         state, squash = flat_state.nested(arrays), self.actor["squash_actions"]
-        return policies.actor_policy(self.network, state.actor, state.observation_stats, squash, preference)
+        policy: Any = policies.actor_policy(self.network, state.actor, state.observation_stats, squash, preference)
+        return policy._replace(act=policy.act._replace(tie_break=self.tie_break))
 
     @functools.cached_property
     def _exported(self) -> export.Exported:
@@ -107,9 +118,10 @@ def _look(make: MakePolicy, config: Any, env: Env, found: list[Any], arrays: Arr
         layers = {name: getattr(network, name) for name in ("hidden_sizes", "activation", "state_dependent_std")}
         entry = {"actor": {**stem, "memory": "gru" if stem["memory_size"] else "none", **layers}}
         entry["actor"]["squash_actions"] = act.squash
+        entry["actor"]["tie_break"] = act.tie_break and dataclasses.asdict(act.tie_break)
         saved = SavedPolicy(entry, env, sum(map(len, preference)))
         ours: Any = saved(saved.select(arrays), (), preference[0] if preference else None).act
-        same_arrays = jax.tree.map(id, tuple(ours[1:])) == jax.tree.map(id, tuple(act[1:]))
+        same_arrays = jax.tree.map(id, tuple(ours[1:-1])) == jax.tree.map(id, tuple(act[1:-1]))
         plain = network.clone(initial_std=1.0, stem=network.stem._replace(symmetry=None))  # A mirror is in the weights.
         entry = entry if same_arrays and ours.network == plain else None
     found.append(entry)

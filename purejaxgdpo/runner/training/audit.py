@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.extend import core
 
@@ -99,6 +100,8 @@ def check_mirror(algorithm: Algorithm, run: Run, policy: Any, stats: Any) -> Non
     symmetry, space = run.env.policy_mirror, run.env.action_space
     assert symmetry is not None
     noise = jax.random.normal(jax.random.key(0), (16, run.env.observation_size))
+    lopsided = np.asarray(jnp.mean((noise - symmetry.observation(noise))[:, : run.env.actor_inputs] ** 2, axis=1)) > 1
+    noise = noise[lopsided] if lopsided.any() else noise  # Near a symmetric state, a greedy action breaks the tie.
     seen = noise if stats is None else stats.mean + stats.std * noise
     act = jax.jit(jax.vmap(lambda observation: policy.act(policy.memory, observation, None)[1]))
     with jax.default_matmul_precision("highest"):

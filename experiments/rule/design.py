@@ -1,0 +1,45 @@
+"""The default rule under real sensors, with today's presets, and at an accelerator's size. docs/auto.md shows them.
+
+The rule was developed with seeds from 100, and was fixed before these were run.
+"""
+
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from study.design import EPISODES, HERE, ROBOTS
+
+Table = dict[str, Any]
+EXAMPLES, ABLATED = Path(__file__).resolve().parents[2] / "examples", str(HERE / "ablated.py")
+QUADRUPED, GO1 = str(ROBOTS["quadruped"].raw_env), ROBOTS["go1"].env
+FIRST_SEED = 40
+
+_HARDWARE = tomllib.loads((EXAMPLES / "quadruped" / "hardware.toml").read_text("utf-8"))["env_options"]
+# Go1 observes the same quantities in the same order, and has noise of its own on top.
+HARDWARE = {"quadruped": (QUADRUPED, _HARDWARE), "go1": (GO1, _HARDWARE | {"critic_only": "state[0:3]"})}
+WALKERS = ("halfcheetah", "ant", "hopper", "walker2d")
+ON_AN_ACCELERATOR = {"quadruped": QUADRUPED, "ant": ROBOTS["ant"].env}
+ACCELERATOR_STEPS = 12_500_000  # A quarter of that size's budget, since a CPU needs half an hour for all of it.
+
+
+def _table(env: str, seeds: int, algorithm: str = "gdpo", **more: Any) -> Table:
+    first = {"algorithm": algorithm, "env": env, "seeds": list(range(FIRST_SEED, FIRST_SEED + seeds))}
+    return first | {"eval_episodes": EPISODES, "preset_size": "cpu", "max_memory_gb": 0.05} | more
+
+
+def experiments() -> Iterator[tuple[str, Table]]:
+    for name, (env, options) in HARDWARE.items():
+        yield f"{name}-hardware", _table(env, 4, env_options=options, grid={"side_pull": [0.4, 0.0]})
+    yield (
+        "go1-hardware-no-score",
+        _table(GO1, 2, ABLATED, env_options=HARDWARE["go1"][1], config={"kept": {"score": 0}}),
+    )
+    for name in WALKERS:
+        yield name, _table(ROBOTS[name].env, 8, config={"total_steps": ROBOTS[name].steps})
+    for name, env in ON_AN_ACCELERATOR.items():
+        yield (
+            f"{name}-accelerator",
+            _table(env, 1, preset_size="accelerator", config={"total_steps": ACCELERATOR_STEPS}),
+        )
+    yield "rnd", _table("playground/CartpoleSwingupSparse", 4, str(EXAMPLES / "rnd.py"))
