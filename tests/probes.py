@@ -361,3 +361,14 @@ class Corridor(Env):
     def step(self, key, place, action):
         place = jnp.maximum(place + 0.1 * action, -0.5)
         return Step(place, place, {"goal": 1.0 * (place[0] > 4)}, place[0] > 4)
+
+
+def two_aims():
+    """The first action should be 2, where doing nothing gives 1, and the second as high as can be."""
+
+    def terms(action, key):
+        return {"speed": -jnp.abs(action[0] - 2), "height": 10 * action[1], "watts": -((action[0] - 1) ** 2)}
+
+    env = Bandit(terms)
+    env.task = ("speed", "height")
+    return env

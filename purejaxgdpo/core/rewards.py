@@ -83,15 +83,16 @@ class RewardGroups:
         return replace(self, side=tuple(name for name, held in zip(self.names, holds_one, strict=True) if not held))
 
     def with_limits(self, limits: tuple[Limit, ...]) -> "RewardGroups":
-        return replace(self._with_columns([limit.head for limit in limits]), limits=limits)
+        return replace(self.plus([limit.head for limit in limits]), limits=limits)
 
     def with_group(self, name: str, *, is_task: bool, is_episodic: bool = True) -> "RewardGroups":
         """With a last group whose reward the algorithm makes itself, as a part of the task or as a side group."""
         side = self.side if is_task else (*self.side, name)
         non_episodic = self.non_episodic if is_episodic else (*self.non_episodic, name)
-        return replace(self._with_columns([name]), side=side, non_episodic=non_episodic)
+        return replace(self.plus([name]), side=side, non_episodic=non_episodic)
 
-    def _with_columns(self, names: Sequence[str]) -> "RewardGroups":
+    def plus(self, names: Sequence[str]) -> "RewardGroups":
+        """With more value heads at the end."""
         if taken := [name for name in names if name in self.names]:
             raise InputError(f"There already is a reward group called {taken[0]!r}. Rename it.")
         return replace(self, names=(*self.names, *names), membership=np.pad(self.membership, ((0, 0), (0, len(names)))))

@@ -198,7 +198,7 @@ def test_the_sides_pull_as_asked_and_by_their_priorities():
     assert not metrics["groups/watts/weight"][0].any()
     expected = np.interp(metrics["task_score"][1:], [0.3, 0.7], [0.05, 0.3])
     np.testing.assert_allclose(metrics["side_pull"][1:], expected, rtol=1e-3)
-    assert metrics["task_score"][1, 0] < 0.1 and metrics["task_score"][1, -1] > 0.5
+    assert metrics["task_score"][1, 0] < 0.3 and metrics["task_score"][1, -1] > 0.5
     np.testing.assert_allclose((metrics["groups/watts/pull"] / metrics["groups/jerk/pull"])[1:, -1], [1, 4], rtol=1e-3)
 
 

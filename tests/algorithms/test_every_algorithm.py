@@ -58,7 +58,7 @@ def test_an_exact_critic_gives_zero_advantage_at_the_time_limit(algorithm):
         if algorithm is a2c:
             state, steps = a2c.roll_out(config, env, state, key)
             return steps.truncated, a2c.estimate_advantages(config, env, state, steps).advantages
-        nets, groups = nets_of(algorithm, config, env), [gdpo.make_groups(config, env)] * (algorithm is gdpo)
+        nets, groups = nets_of(algorithm, config, env), [gdpo.make_groups(config, env)] if algorithm is gdpo else []
         state, steps = algorithm.roll_out(config, env, nets, state, key)
         ones, clock = jnp.ones((8, 16, nets.critic.heads)), budget.clock(config, env, 3)
         return steps.truncated, algorithm.estimate_advantages(

@@ -41,7 +41,7 @@ def test_without_the_projection_it_is_gdpo():
 
 
 def test_pcgrad_learns_both_of_two_terms_that_conflict():
-    env = probes.Bandit(lambda action, key: {"a": action[0] + 8 * action[1], "b": action[0] - 8 * action[1]}, limit=1)
+    env = probes.Bandit(lambda action, key: {"a": action[0] + 24 * action[1], "b": action[0] - 24 * action[1]}, limit=1)
     settings = {"total_steps": 40 * 256, "num_envs": 16, "rollout_steps": 16, "hidden_sizes": (), "minibatches": 1}
     _, metrics = train(pcgrad, env, **settings, learning_rate=0.03, gamma=0.0)
     assert metrics["return"][0] < 3 and metrics["return"][-1] > 5.5 and metrics["conflict"][1] > 0.1  # At best 6.

@@ -121,16 +121,16 @@ def test_a_run_that_works_has_no_symptom_and_one_that_fails_has_its_own_with_a_n
     untrained, sound, diverged = diagnoses(folder)
     assert sound == {} and diverged == {"it diverged": "lower learning_rate to 0.001"}
     assert untrained.keys() == {"it falls in most episodes", "it is no better than when it began"}
-    assert "auto" not in result.out and "--task" not in result.out and "the environment" not in result.out
+    assert "auto" not in result.out and "name the task" not in result.out and "the environment" not in result.out
     recorded = summary(folder)["diagnosis"]
     assert [x["symptom"] for x in recorded] == [*untrained, *diverged] and recorded[0]["where"] == "the robot"
 
 
 @pytest.mark.slow
-def test_a_reward_as_written_that_stands_still_or_falls_is_told_to_name_its_task(tmp_path):
+def test_a_reward_as_written_is_told_to_name_its_task_if_it_falls_but_not_at_its_optimum(tmp_path):
     text = RUNNER + 'task = ["*"]\nlearning_rate = 0.02\ngamma = 0.9\n[grid]\nenv_options.can_fall = [false, true]'
     standing, falling = diagnoses(sweep(tmp_path, text)[0])
-    assert "--task" in standing[STANDING] and "it falls in most episodes" not in standing
+    assert STANDING not in standing and "it falls in most episodes" not in standing
     assert "--task" in falling["it falls in most episodes"] and STANDING not in falling
     assert not any("auto" in remedy for remedy in (*standing.values(), *falling.values()))
 
@@ -138,6 +138,9 @@ def test_a_reward_as_written_that_stands_still_or_falls_is_told_to_name_its_task
 def test_a_finished_run_records_an_empty_diagnosis(tmp_path):
     folder, result = sweep(tmp_path, RUNNER + "[grid]\nlearning_rate = [0.01, 0.02, 0.03]\ngamma = [0.9]")
     assert summary(folder)["diagnosis"] == [] and "no known symptom" in result.out
+    assert "Per step: tracking -0.1" in " ".join(result.out.split()) and "doing nothing -0." in " ".join(
+        result.out.split()
+    )
 
 
 @pytest.mark.slow
@@ -145,14 +148,14 @@ def test_a_cost_that_is_wholly_avoided_is_no_missed_goal_and_a_goal_that_never_p
     text = RUNNER.replace(":Runner", ":careful") + 'task = ["gain", "bump", "goal"]\nlearning_rate = 0.05\ngamma = 0'
     folder, _ = sweep(tmp_path, text)
     assert summary(folder)["runs"][0]["rewards"]["bump"] == 0
-    assert symptoms(folder) == {("term goal", STANDING)}
+    assert symptoms(folder) == {("term goal", "it never pays")}
 
 
 @pytest.mark.slow
 def test_a_goal_that_is_never_reached_is_named_and_auto_reaches_it(tmp_path, optimised):
     text = 'algorithm = "gdpo"\nenv = "task/point-robot"\nseeds = 2\n'
     lazy, result = sweep(tmp_path, text + 'config = { weighting = "fixed", group_weights = { safety = 30 } }', "lazy")
-    assert ("term completion", STANDING) in symptoms(lazy) and "set weighting = 'auto'" in result.out
+    assert ("term completion", "it never pays") in symptoms(lazy) and "set weighting = 'auto'" in result.out
     assert not symptoms(sweep(tmp_path, text, "auto")[0])
 
 
@@ -163,3 +166,25 @@ def test_a_hopper_that_stands_is_named_and_one_that_hops_is_not(tmp_path, optimi
     errors = [summary(x)["runs"][0]["metrics"]["tracking_error"] for x in (standing, hopping)]
     assert errors[0] > 1.1 and errors[1] < 0.8
     assert ("term tracking", STANDING) in symptoms(standing) and summary(hopping)["diagnosis"] == []
+
+
+def test_a_term_that_is_lost_is_named_though_another_one_gains(tmp_path):
+    """Late in the run the watts get a weight, and they oppose only the tracking."""
+    text = RUNNER.replace(":Runner", ":two_aims") + 'weighting = "fixed"\nlearning_rate = 0.03\ngamma = 0\n'
+    folder, result = sweep(tmp_path, text + "schedules.group_weights.watts = [0, 0, 20, 20]\ninitial_std = 0.3")
+    assert {where for where, symptom in symptoms(folder) if "lost" in symptom} == {"term speed"}
+    assert "at its best" in result.out
+
+
+def test_a_curriculum_that_stays_easy_is_named(tmp_path):
+    options = "[env_options]\nskill = 0\ncurriculum.at_least.success = 0.5"
+    folder, _ = sweep(tmp_path, RUNNER.replace(":Runner", ":Echo").replace("38_400", "5120") + options)
+    assert [where for where, _ in symptoms(folder)] == ["the curriculum"]
+
+
+def test_side_terms_that_are_the_only_guide_are_not_blamed_and_a_student_is_told_of_its_teachers_faults(tmp_path):
+    folder, _ = sweep(tmp_path, RUNNER.replace(":Runner", ":Beacon").replace("38_400", "1024"))
+    (found,) = diagnoses(folder)
+    assert "--task" in found["it never pays"] and "side_pull" not in found["it never pays"]
+    flags = "--env", f"{PROBES}:Beacon", "--total-steps", "512", "--num-envs", "8", "--out", tmp_path / "student"
+    assert "term arrived: it never pays" in cli("train", "distill", "--teacher", folder, *flags).err

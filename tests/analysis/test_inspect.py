@@ -20,16 +20,17 @@ def test_planted_structure_is_found_and_the_proposal_runs(tmp_path):
     assert {(a, b) for a, b, _ in found["agree"]} == {("fast", "far"), ("heat", "wear")}
     assert {(a, b) for a, b, _ in found["conflict"]} == {(a, b) for a in ("fast", "far") for b in ("heat", "wear")}
 
-    assert (found["task"], found["side_terms"][:2]) == (["far"], ["fast", "heat"])  # The noisier of two bonuses.
-    assert plan.make(experiment.read(path)).runs[0].task == ("far",)
+    assert (found["task"], found["side_terms"][:2]) == (["*"], [])  # Nothing is guessed from sizes.
+    assert plan.make(experiment.read(path)).runs[0].side_terms == ()
     assert "never overwritten" in cli("inspect", f"{PROBES}:planted", "--out", path).err
 
 
-def test_an_alive_bonus_is_live_while_episodes_end_and_an_unreached_goal_is_still_the_task():
+def test_an_alive_bonus_is_live_while_episodes_end_and_the_declared_task_is_proposed():
     env = probes.Bandit(lambda action, key: {"alive": 1.0, "goal": 0.0}, ends=True)
     measured = terms.measure(env, 2048)
     assert measured.table["dead"].tolist() == [False, True]
-    assert proposal.propose(env, measured)[:2] == (["goal"], ["alive"])
+    env.task = ("goal",)
+    assert proposal.propose(env)[:2] == (["goal"], ["alive"])
 
 
 def test_noise_has_a_pull_of_about_one_and_a_cost_of_the_action_far_more_in_any_units():

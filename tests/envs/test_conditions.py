@@ -12,7 +12,7 @@ from helpers import PROBES, ROOT, assert_same_run, cli, play, summary, train
 
 from purejaxgdpo import InputError, envs
 from purejaxgdpo.algorithms import ppo, reinforce
-from purejaxgdpo.envs import wrappers
+from purejaxgdpo.envs import briefing, wrappers
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.rollout import stepping
 from purejaxgdpo.envs.sim2real import conditions
@@ -179,3 +179,8 @@ def test_evaluate_and_robustness_try_other_conditions(finished, tmp_path):
 def test_conditions_that_dont_fit_get_a_message(finished, tmp_path, words, cause):
     result = cli(words[0], finished, *words[1:], "--out", tmp_path)
     assert result.code == 2 and cause in result.err
+
+
+def test_the_table_of_conditions_lists_the_randomisation():
+    table = " ".join(briefing.table(envs.make("brax/inverted_pendulum", randomize={"mass": [0.8, 1.2]})).split())
+    assert "conditions random mass ×0.8 to ×1.2" in table

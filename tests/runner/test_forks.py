@@ -47,7 +47,7 @@ def test_a_copy_with_a_new_field_sweeps_and_resumes(algorithm, tmp_path):
         ("@configs.pytree", "@configs.dataclasses.dataclass", "Config is no pytree"),
         ("class Config:\n", "class Config:\n    bonus = 0.1\n", "Config.bonus needs a type"),
         ("import jax\n", "import jax(\n", "SyntaxError"),
-        ('"learning_rate": rate', '"learning_rate": jnp.ones(3)', "'learning_rate' has the shape (3,)"),
+        ('"side_pull": side_pull', '"side_pull": jnp.ones(3)', "'side_pull' has the shape (3,)"),
         ("replace(observation_stats=observation_stats)", "replace(observation_stats=None)", "state's form"),
         ("    clock = budget", "    oops\n    clock = budget", "NameError"),
         ("def check(config: Config, env: Env,", "def check(", "is called as check(config, env)"),

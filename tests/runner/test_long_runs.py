@@ -107,7 +107,9 @@ def test_a_stored_run_can_be_extended(stored, tmp_path):
     assert evaluated(folder, "best")[0]["env_steps"] in (384, 512)
 
 
-def test_commands_choose_among_the_kept_policies(watched, tmp_path):
+def test_commands_choose_among_the_kept_policies(tmp_path):
+    watched = tmp_path / "erratic"  # At this rate the last policy is not always the best.
+    assert cli(*SMALL, "--evaluations=4", "--keep-policies", "--learning-rate=0.3", "--out", watched).code == 0
     scores = pd.read_csv(watched / "evaluations.csv")
     best = scores.loc[scores.groupby("run")["return"].idxmax()]
     runs = evaluated(watched, "best")

@@ -97,6 +97,6 @@ def test_a_run_resumes_on_another_device_count(finished, tmp_path):
 def test_folders_that_cannot_be_resumed_say_why(finished, tmp_path):
     assert "no run folder" in cli("resume", tmp_path).err
     folder = Folder(shutil.copytree(finished, tmp_path / "run"))
-    folder.record.write_text(folder.record.read_text().replace('"format": 3', '"format": 99'))
+    folder.record.write_text(folder.record.read_text().replace('"format": 4', '"format": 99'))
     result = cli("resume", folder.path)
     assert result.code == 2 and "format 99" in result.err

@@ -29,7 +29,8 @@ def test_a_loaded_policy_has_its_normaliser_and_its_action_mapping(finished):
     expected = x @ saved["actor/params/output/kernel"] + saved["actor/params/output/bias"]
     np.testing.assert_allclose(policy(observations), expected, atol=1e-5)
     np.testing.assert_allclose(policy(observations[0, 0].tolist()), expected[0, 0], atol=1e-5)
-    assert np.abs(policy(observations, jax.random.key(0))).max() == 1
+    noise = policy(np.tile(observations[0, 0], (4000, 1)), jax.random.key(0)) - expected[0, 0]
+    np.testing.assert_allclose(noise.std(axis=0), np.exp(saved["actor/params/log_std"]), rtol=0.05)
     with pytest.raises(purejaxgdpo.InputError, match="runs are 0 to 2"):
         purejaxgdpo.load_policy(finished, run=3)
 

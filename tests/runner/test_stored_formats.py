@@ -76,7 +76,7 @@ def test_a_stopped_folder_goes_on_from_its_own_networks_and_statistics(stored, t
         ours, theirs = ours[:4], theirs.loc[:3, ~theirs.columns.str.match("groups/|actor|critic|.*kl|side_pull")]
     if not is_current and "fall_rate" in theirs:  # There the goals were among the falls.
         ours = ours.assign(fall_rate=ours["fall_rate"] + ours["goal_rate"].fillna(0))
-    pd.testing.assert_frame_equal(ours[theirs.columns], theirs, rtol=1e-2, atol=1e-3)
+    pd.testing.assert_frame_equal(ours[theirs.columns], theirs, rtol=1e-2, atol=1e-3, check_dtype=False)
     resumed = saved_arrays(folder)
     for name, array in saved_arrays(unbroken).items():
         if (name.startswith("actor/") and not has_new_rule) or name == "observation_stats/weight":

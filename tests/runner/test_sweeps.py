@@ -18,7 +18,7 @@ from purejaxgdpo.runner.training.placement import place
 def test_the_run_folder(finished):
     result, record = summary(finished), json.loads((finished / "run.json").read_text())
     assert (result["format"], result["algorithm"], result["env"], result["compilations"]) == (
-        3,
+        4,
         "gdpo",
         "task/point-robot",
         1,

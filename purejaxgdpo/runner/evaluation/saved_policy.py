@@ -61,7 +61,8 @@ class SavedPolicy:
     def floats(self, config: Any) -> list[np.float32]:
         """The settings that it may read, and that differ between a program's runs."""
         paths = self.entry.get("floats", ())
-        return [np.float32(functools.reduce(lambda x, key: x[key], path, vars(config))) for path in paths]
+        settings = self.entry.get("newer_settings", {}) | vars(config)  # A fork's Config may have inherited some since.
+        return [np.float32(functools.reduce(lambda x, key: x[key], path, settings)) for path in paths]
 
     def __call__(self, arrays: Arrays, floats: Any, preference: Any) -> Policy:
         if not self.actor:

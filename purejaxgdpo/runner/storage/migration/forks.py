@@ -1,7 +1,7 @@
 """The policy of an edited algorithm file in a folder that doesn't describe it. Only the file can say how it acts.
 
 Most of what such a file imports is for training, and may be gone. So an import of ours never fails here: it gives
-whatever has that name today, or a stand-in that fails if it is ever called.
+whatever has that name today, or a stand-in that fails if it is ever used as an array.
 """
 
 import dataclasses
@@ -53,7 +53,7 @@ class _Name:
         return _through if name == "through" else next(usable, _Name(name))
 
     def __call__(self, *_: Any, **__: Any) -> Any:
-        raise LookupError(f"this release has no {self._name}")
+        return _Name(f"{self._name}()")
 
     def __or__(self, other: Any) -> Any:
         return Any
@@ -81,7 +81,8 @@ def policy(source: Source, config: Mapping[str, Any], env: Any, arrays: Any, obj
 
         with source.running("reading its policy"):
             typed = settings.coerced(module.Config(**config))
-            return saved_policy.describe(make, typed, env, shapes, objectives)
+            entry = saved_policy.describe(make, typed, env, shapes, objectives)
+        return entry | {"newer_settings": {name: x for name, x in vars(typed).items() if name not in config}}
     except InputError as error:
         usual = {"actor": records.usual_actor(config)}
         if not _fits(usual, env, shapes, objectives):
