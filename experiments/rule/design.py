@@ -35,7 +35,7 @@ def experiments() -> Iterator[tuple[str, Table]]:
         "go1-hardware-no-score",
         _table(GO1, 2, ABLATED, env_options=HARDWARE["go1"][1], config={"kept": {"score": 0}}),
     )
-    for name in WALKERS:
+    for name in WALKERS[1:]:  # The study has halfcheetah's, whose preset it keeps.
         yield name, _table(ROBOTS[name].env, 8, config={"total_steps": ROBOTS[name].steps})
     for name, env in ON_AN_ACCELERATOR.items():
         yield (

@@ -42,7 +42,7 @@ def hardware() -> pd.DataFrame:
 def walkers() -> pd.DataFrame:
     rows = {}
     for name in design.WALKERS:
-        runs = measured.runs("rule", name)
+        runs = measured.runs("study", f"{name}-gdpo") if name == "halfcheetah" else measured.runs("rule", name)
         rows[name] = {
             "Seeds that do the task": f"{study.does_the_task(ROBOTS[name], runs).sum()} of {len(runs)}",
             "Tracking error, m/s": measured.cell(runs[ERROR]),

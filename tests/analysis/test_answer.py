@@ -137,7 +137,7 @@ def test_an_experiment_names_its_points_and_the_user_chooses_a_tables_columns(tm
     (folder / "experiment.toml").write_text((folder / "experiment.toml").read_text().replace('"long"', '"far"'))
     assert cli("report", f"ours={folder}", "--columns", "falls", "energy", "--out", tmp_path / "t.csv").code == 0
     table = pd.read_csv(tmp_path / "t.csv").dropna(axis=1)
-    assert list(table) == ["method", "falls or goals", "energy"] and list(table["method"]) == ["ours short", "ours far"]
+    assert list(table) == ["method", "falls", "energy"] and list(table["method"]) == ["ours short", "ours far"]
     assert table["energy"].tolist() == pytest.approx([run["rewards"]["energy"] for run in summary(folder)["runs"]])
     assert "Did you mean 'energy'" in cli("report", folder, "--columns", "enrgy", "--out", tmp_path / "t.tex").err
     (tmp_path / "e.toml").write_text(content.replace(", 'long'", ""))

@@ -55,7 +55,8 @@ def test_summaries_equal_the_sums_over_finished_episodes(ends):
     length, total, finished = map(np.array, zip((1, 1.0, True), *ends, strict=True))
     measured = np.stack([np.stack([total, total], 1), np.stack([length, length], 1)], 1)
     episode = stepping.Episode(None, None, None, length, np.stack([total, total], 1), measured, None)
-    found = stepping.summarize(Stairs(), episode, finished, length % 2 == 0, ~finished)
+    never = np.zeros_like(finished)
+    found = stepping.summarize(Stairs(), episode, finished, broken=never, fell=length % 2 == 0, at_goal=never)
     expected = total[finished].sum() / length[finished].sum()
     assert [found["metrics/height"], found["per_step/cost"]] == pytest.approx([expected] * 2, rel=1e-3, abs=1e-4)
     assert found["fall_rate"] == pytest.approx(np.mean(length[finished] % 2 == 0))
@@ -82,8 +83,8 @@ def test_they_appear_wherever_returns_do(finished, tmp_path):
     logged = pd.read_csv(folder / "metrics.csv")
     assert logged[["fall_rate", "per_step/energy", "metrics/power"]].notna().any().all()
     titles = [axis.get_title() for axis in curves.learning_curves(results.load([folder])).axes]
-    assert {"episode length", "falls or goals", "speed (m/s)"} <= set(titles)
+    assert {"episode length", "falls", "speed (m/s)"} <= set(titles)
     assert cli("report", folder).code == 0
     table = pd.read_csv(folder / "report_files" / "metrics.csv")
     assert table["power (W)"][0] == pytest.approx(np.mean([x["metrics"]["power"] for x in summary(folder)["runs"]]))
-    assert {"episode length", "falls or goals", "energy per step"} <= set(table)
+    assert {"episode length", "falls", "energy per step"} <= set(table)
