@@ -44,7 +44,7 @@ def test_pcgrad_learns_both_of_two_terms_that_conflict():
     env = probes.Bandit(lambda action, key: {"a": action[0] + 24 * action[1], "b": action[0] - 24 * action[1]}, limit=1)
     settings = {"total_steps": 40 * 256, "num_envs": 16, "rollout_steps": 16, "hidden_sizes": (), "minibatches": 1}
     _, metrics = train(pcgrad, env, **settings, learning_rate=0.03, gamma=0.0)
-    assert metrics["return"][0] < 3 and metrics["return"][-1] > 5.5 and metrics["conflict"][1] > 0.1  # At best 6.
+    assert metrics["return"][0] < 3 and metrics["return"][-1] > 5.5 and metrics["conflict"][-1] > 0.1  # At best 6.
 
 
 def test_rnd_finds_a_goal_that_gdpo_does_not_and_its_group_is_logged_like_any_other(tmp_path):
