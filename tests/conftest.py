@@ -3,6 +3,7 @@ import runpy
 import shutil
 import tempfile
 from importlib import metadata
+from pathlib import Path
 
 # Before JAX is imported, and inherited by xdist's workers and by every command that a test starts.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
@@ -12,6 +13,7 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_parallel
 os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false" * metadata.version("jax").startswith("0.10.")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+os.environ["XDG_STATE_HOME"] = str(Path(tempfile.gettempdir(), "purejaxgdpo-tests-state"))  # For aliases.
 OWN_CACHE = "JAX_COMPILATION_CACHE_DIR" not in os.environ
 if OWN_CACHE:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="purejaxgdpo-tests-")

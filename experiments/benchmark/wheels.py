@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 # What training imports beyond those. They come without their own needs, most of which it never imports.
 OURS = """brax mujoco mujoco-mjx playground gymnax gymnasium farama-notifications distrax tfp-nightly dm-tree gast
 decorator jaxopt ml-collections trimesh tyro typeguard docstring-parser tomli-w platformdirs importlib-resources
-moocore cffi pycparser tensorboardX crc32c"""
+moocore cffi pycparser tensorboardX crc32c beautifulsoup4 soupsieve"""
 WITH_THEIR_NEEDS = ("pydantic",)  # It takes only one version of its compiled core.
 REJAX = ("rejax==0.1.3", "gymnax==0.0.9")
 MOST_BYTES = 60e6

@@ -19,16 +19,20 @@ _SYNONYMS = {
     "env_steps": ("step", "steps", "num_steps", "timesteps", "total_steps", "global_step"),
     "return": ("reward", "score", "episode_return", "episode_reward", "eval/episode_reward"),
 }
-# Rows that people add below the seeds. Only where no seed has a number must they be told by name.
+# The words that mark what people add below their seeds.
 _SUMMARY = (
-    r"(grand )?(totals?|sum|mean|average|avg|median|min(imum)?|max(imum)?|sd|sem|st(d|andard)\W*(dev|err)?\w*)\W*"
+    r"(?i)\b(?:totals?|sum|mean|average|avg|median|min|minimum|max|maximum|sd|sem|std\w*|standard|percentile|ci|iqm)\b"
 )
+_LEAST_SHARE_OF_STEPS = 0.9  # Of the longest seed's. Seeds log at different steps, so they need not end together.
 
 
 def read(path: Path, ours: Sequence[Method]) -> Iterator[Method]:
     """A row for each seed, or for each seed and step. A seed's last row is its final result."""
-    cells, separator = spreadsheets.read(path)
-    cells = _named(cells, ours, path)
+    cells, separator = spreadsheets.read(path, lambda cell: _loose(cell) in ("return", *_SYNONYMS["return"]))
+    names = _column_names(cells, ours, path)
+    cells, unknown = cells[list(names)].rename(columns=names), cells.drop(columns=list(names))
+    if list(unknown.get("number 1", ())) in ([str(n + first) for n in range(len(cells))] for first in (0, 1)):
+        unknown = unknown.drop(columns="number 1")  # The numbers that pandas and R give their rows.
     cells = cells.drop(_no_results(cells, path))
     keys = cells.reindex(columns=["method", "env", "seed"], fill_value="").replace("", None).ffill().fillna("")
     values = spreadsheets.numbers(cells.drop(columns=list(keys), errors="ignore"), separator, path, ["env_steps"])
@@ -39,58 +43,97 @@ def read(path: Path, ours: Sequence[Method]) -> Iterator[Method]:
     for (name, env), rows in keys.groupby(["method", "env"], sort=False):
         known = {task.rpartition("/")[2]: method for task, method in tasks.items()}
         like = known[match(env.rpartition("/")[2], known, f"env in {path}:")] if env else ours[0]
-        seeds = rows["seed"] if "seed" in cells or "env_steps" in cells else rows.index.to_series()
+        _check_harmless(unknown.loc[rows.index], rows["seed"], path)
+        seeds = rows["seed"] if rows["seed"].any() or "env_steps" in cells else rows.index.to_series()
+        own = values.loc[rows.index].assign(run=seeds.factorize()[0])
+        if "env_steps" in own:
+            own = _by_step(own, path, has_seeds=rows["seed"].any())
         label = name or path.stem
         label += " (baseline)" * any(label == method.sweep for method in ours)
-        yield _method(label, like, values.loc[rows.index].assign(run=seeds.factorize()[0]), path)
+        yield _method(label, like, own, path)
+    if len(unknown.columns):
+        warnings.warn(f"{path}: no term or metric is called {', '.join(unknown)}, so that is left out.", stacklevel=2)
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.casefold())
+
+
+def _column_names(cells: pd.DataFrame, ours: Sequence[Method], path: Path) -> dict[str, str]:
+    """For each column that we can place, its name in metrics.csv. A term's name alone means its sum over an episode."""
+    columns = [name for method in ours for name in (*method.measured, *method.returns) if "per_step/" not in name]
+    known = {_loose(name.rpartition("/")[2]): name for name in columns}
+    known |= {_loose(text): name for method in ours for name in method.measured for text in (name, method.title(name))}
+    known |= {_loose(name): name for name in (*columns, *_SYNONYMS)}
+    names = {typed: known[_loose(typed)] for typed in cells if _loose(typed) in known}
+    for name, others in _SYNONYMS.items():  # A term may have such a name, and then its column holds numbers.
+        free = (x for x in cells if x not in names or name == "return" or cells[x].str.match(r"[A-Za-z]{2}").all())
+        if name not in names.values():
+            names |= {typed: name for typed in free if _loose(typed) in others}
+    if "return" not in names.values():
+        raise InputError(f"{path} needs a column called return. It has: {', '.join(cells)}.")
+    for name in names.values():
+        if len(alike := [typed for typed in names if names[typed] == name]) > 1:
+            raise InputError(f"{path} has two columns for {name}: {' and '.join(alike)}. Call only one of them {name}.")
+    return names
 
 
 def _no_results(cells: pd.DataFrame, path: Path) -> list[int]:
     """The lines that people add around their seeds, such as a mean or the units. A seed is known by its number."""
     method, seed = (cells.get(name, pd.Series("", cells.index)) for name in ("method", "seed"))
-    is_other = method.str.fullmatch(_SUMMARY, case=False) | ~cells.map(lambda x: bool(re.search(r"\d", x))).any(axis=1)
-    if (seed != "").any():  # An empty cell repeats the one above, but a new method must begin with a seed.
-        numbered = (seed.str.fullmatch(pattern) for pattern in (r"\d+([.,]0+)?", r".*\d.*"))
-        is_seed = next((x for x in numbered if x.any()), (seed != "") & ~seed.str.fullmatch(_SUMMARY, case=False))
+    is_other = method.str.fullmatch(_SUMMARY + r"[\w .]*") | ~cells.map(lambda x: bool(re.search(r"\d", x))).any(axis=1)
+    if seed.any():
+        is_seed = seed.str.contains(r"\d") & ~seed.str.contains(_SUMMARY)
+        if not is_seed.any():
+            raise InputError(f"{path}: no seed has a number, so they can't be told from other lines. Number them.")
+        forms = seed[is_seed].str.replace(r"\d+(?:[.,]0+$)?", "#", regex=True).str.casefold()
+        if (is_odd := forms != forms.iloc[0]).any():
+            line = is_odd.idxmax()
+            raise InputError(
+                f"{path}, line {line}: {seed[line]!r} is not named like the seed {seed[is_seed.idxmax()]!r}. "
+                "Name all seeds alike, and delete any other line."
+            )
+        # An empty cell repeats the one above, but a new method must begin with a seed.
         is_new_method = (method != "") & (method != method.mask(method == "").ffill().shift())
         is_other = ~is_seed & ((seed != "") | is_other | is_new_method)
+    if is_other.all():
+        raise InputError(f"{path} has no line with a seed's result.")
     if is_other.any():
         named = ", ".join(f"{line} ({name})" for line, name in seed.mask(seed == "", method)[is_other].items())
         warnings.warn(f"{path}: these lines are no seeds, so are left out: {named}.", stacklevel=2)
     return list(cells.index[is_other])
 
 
-def _named(cells: pd.DataFrame, ours: Sequence[Method], path: Path) -> pd.DataFrame:
-    """With the columns' names as in metrics.csv. A term's name alone means its sum over an episode."""
+def _check_harmless(unknown: pd.DataFrame, seeds: pd.Series, path: Path) -> None:
+    """A column that we can't place is left out only if it can't be what tells one method's lines apart."""
+    for name, column in unknown.mask(unknown == "").items():
+        count, seeds_with_one = column.nunique(), seeds[column.notna()].nunique()
+        if count and not seeds.any() and column.nunique(dropna=False) > 1:
+            raise InputError(
+                f"{path} has no column seed, so its column {name} may be what tells its lines apart. "
+                "Call that seed, method or step, or add a column seed."
+            )
+        if 1 < count < seeds_with_one and column.groupby(seeds).nunique().max() == 1:
+            raise InputError(f"{path}: its column {name} sorts the seeds into groups. Call it method, or delete it.")
 
-    def loose(name: str) -> str:
-        return re.sub(r"[\s_-]+", "_", name.casefold())
 
-    columns = [name for method in ours for name in (*method.measured, *method.returns) if "per_step/" not in name]
-    known = {loose(name.rpartition("/")[2]): name for name in columns}
-    known |= {loose(title): name for method in ours for name in method.measured for title in (name, method.title(name))}
-    known |= {loose(name): name for name in (*columns, *_SYNONYMS)}
-    names = {typed: known[loose(typed)] for typed in cells if loose(typed) in known}
-    for name, others in _SYNONYMS.items():  # A term may have such a name, and then its column holds numbers.
-        free = (x for x in cells if x not in names or name == "return" or cells[x].str.match(r"[A-Za-z]{2}").all())
-        if name not in names.values() and (typed := next((x for x in free if loose(x) in others), None)):
-            names[typed] = name
-    if "return" not in names.values():
-        raise InputError(f"{path} needs a column called return. It has: {', '.join(cells)}.")
-    if len(set(names.values())) < len(names):
-        raise InputError(f"{path} has two columns for {max(names.values(), key=list(names.values()).count)}.")
-    if unknown := [typed for typed in cells if typed not in names]:
-        warnings.warn(f"{path}: no term or metric is called {', '.join(unknown)}, so that is left out.", stacklevel=2)
-    return cells[list(names)].rename(columns=names)
+def _by_step(rows: pd.DataFrame, path: Path, has_seeds: bool) -> pd.DataFrame:
+    if (is_odd := ~rows["env_steps"].between(0, 2**53)).any():
+        raise InputError(
+            f"{path}, line {is_odd.idxmax()}, has no step that can be one. Fill it in, or delete the line."
+        )
+    if not has_seeds and (goes_back := rows["env_steps"].diff() <= 0).any():
+        raise InputError(
+            f"{path}, line {goes_back.idxmax()}: the steps don't rise, as one seed's do. Add a column seed."
+        )
+    return rows.astype({"env_steps": int}).sort_values("env_steps")
 
 
 def _method(label: str, like: Method, rows: pd.DataFrame, path: Path) -> Method:
-    curves = like.curves.iloc[:0, :0]
-    if "env_steps" in rows:
-        rows = rows.dropna(subset="env_steps").astype({"env_steps": int}).sort_values("env_steps")
     if (twice := rows.duplicated([key for key in ("run", "env_steps") if key in rows])).any():
         raise InputError(
-            f"{path}, line {twice.idxmax()}, repeats a seed and a step. Give it a seed or method of its own."
+            f"{path}, line {twice.idxmax()}, repeats a seed and a step. Give it a seed or method of its own, "
+            "or call the column that has the steps `step`."
         )
     last = rows.groupby("run").tail(1)
     if last["is_blank"].any():
@@ -100,16 +143,19 @@ def _method(label: str, like: Method, rows: pd.DataFrame, path: Path) -> Method:
         )
     if lost := ", ".join(map(str, last.index[last["return"].isna()])):
         warnings.warn(f"{path}: a seed that ends with no return is left out, as on line {lost}.", stacklevel=2)
-    last = (
-        last.dropna(subset="return")
-        .drop(columns=["env_steps", "is_blank"], errors="ignore")
-        .set_index("run")
-        .sort_index()
-    )
+    last = last.dropna(subset="return")
     if last.empty:
         raise InputError(f"{path}, line {rows.index.max()}: no seed of {label} ends with a return.")
+    curves = like.curves.iloc[:0, :0]
     if "env_steps" in rows:
-        curves = _at_shared_steps(rows[rows["run"].isin(last.index)].drop(columns="is_blank"))
+        ends = last["env_steps"]
+        if ends.min() < _LEAST_SHARE_OF_STEPS * ends.max():
+            raise InputError(
+                f"{path}, line {ends.idxmin()}: that seed stops at step {ends.min():_}, and another goes on to "
+                f"{ends.max():_}. Delete the seed that stopped early, or cut all at one step."
+            )
+        curves = _at_shared_steps(rows[rows["run"].isin(last["run"])].drop(columns="is_blank"))
+    last = last.drop(columns=["env_steps", "is_blank"], errors="ignore").set_index("run").sort_index()
     return dataclasses.replace(
         like.beside(label, label),
         grid={},

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from purejaxgdpo.analysis import labels, spreadsheets
+from purejaxgdpo.core import aliases
 from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.runner.storage import stored_settings
 from purejaxgdpo.runner.storage.folder import Folder, figures
@@ -117,11 +118,11 @@ def load(
     """Finished or not. A folder that is given no name is called by its algorithm, if that tells it from the others."""
     given = {path.resolve(): paths[path] if isinstance(paths, Mapping) else None for path in paths}
     records, names = [Folder(path).read_record() for path in given], labels.folder_names(given)
-    kinds = Counter((Path(record["algorithm"]).stem, record["env"]) for record in records)
+    kinds = Counter((Path(record["algorithm"]).stem, aliases.reveal(record["env"])) for record in records)
     methods: list[Method] = []
     for folder, record in zip(map(Folder, given), records, strict=True):
         name = Path(record["algorithm"]).stem
-        if given[folder.path] or kinds[name, record["env"]] > 1 or name in given.values():
+        if given[folder.path] or kinds[name, aliases.reveal(record["env"])] > 1 or name in given.values():
             name = names[folder.path]
         methods += _methods(folder, record, name, final_runs(folder, False, checkpoint))
         for x in _methods(folder, record, name, final_runs(folder, True, checkpoint)) if greedy else ():
@@ -172,7 +173,7 @@ def _methods(
         yield Method(
             sweep=name,
             label=label,
-            env=record["env"],
+            env=aliases.reveal(record["env"]),
             grid=grid,
             config={**settings.config, **grid},
             program=program,

@@ -2,54 +2,64 @@
 
 import csv
 import io
+import math
 import re
-from collections.abc import Collection
+import warnings
+from collections.abc import Callable, Collection
 from pathlib import Path
 
-import charset_normalizer
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from purejaxgdpo.core.errors import InputError
 
 _MISSING = ("", "nan", "na", "n/a", "#n/a", "none", "null", "-", "–")
 
 
-def read(path: Path) -> tuple[pd.DataFrame, str]:
-    """Its cells as text, indexed by their line, and its separator. Empty rows and unnamed columns are left out."""
+def read(path: Path, is_header: Callable[[str], bool]) -> tuple[pd.DataFrame, str]:
+    """Its cells as text, indexed by their line, and its separator. Empty rows and columns are left out.
+
+    The columns are named by the first line with a cell that `is_header`. One with no name is called by its number.
+    """
     try:
-        text = str(charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best())
+        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
-    if text == "None" or "\0" in text:
+    if "\0" in text:
         raise InputError(f"{path} is no text file. Save it as CSV UTF-8.")
-    text = re.sub(r'\A\ufeff?("?sep=."?(?=[\r\n]))?', "", text)  # Excel's hint, which the first line repeats.
-    separator = separator_of(text.lstrip().partition("\n")[0])
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    lines = io.StringIO(text, newline="").readlines()
+    headers = (n for n, line in enumerate(lines) if any(is_header(x.strip(' "\r\n')) for x in re.split("[;\t,]", line)))
+    above = next(headers, 0)
+    separator = separator_of("".join(lines[above : above + 1]))
+    reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True)
     try:
-        numbered = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
-        lines = {number: row for number, row in numbered if any(row)}
+        numbered = ((above + reader.line_num, [cell.strip() for cell in row]) for row in reader)
+        rows = {number: row for number, row in numbered if any(row)}
     except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
-    if len(lines) < 2:
+        raise InputError(f"{path}, line {above + reader.line_num}: {error}.") from error
+    if len(rows) < 2:
         raise InputError(f"{path} needs a line that names the columns, and at least one line of results.")
-    names = lines.pop(min(lines))
-    if twice := [name for name in names if name and names.count(name) > 1]:
+    if any(re.search(r"\w", line.replace("sep=", "")) for line in lines[:above]):  # That is Excel's own hint.
+        warnings.warn(f"{path}: line {above + 1} names the columns, so what is above it is left out.", stacklevel=2)
+    typed = rows.pop(min(rows))
+    names = [name or f"number {column}" for column, name in enumerate(typed, 1)]
+    if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{path} has two columns called {twice[0]!r}.")
-    for number, row in lines.items():
-        if any(row[len(names) :]):
-            raise InputError(f"{path}, line {number}, has more cells than there are columns. Are they decimal commas?")
-    table = pd.DataFrame([(row + [""] * len(names))[: len(names)] for row in lines.values()], list(lines), names)
-    return table[[name for name in names if name]], separator
+    named = max(column for column, name in enumerate(typed, 1) if name)
+    if long := [number for number, row in rows.items() if any(row[named:])]:
+        raise InputError(
+            f"{path}, line {long[0]}, has more cells than there are names of columns. "
+            "Name each column, and if the commas are decimal ones, part the cells with semicolons."
+        )
+    table = pd.DataFrame(rows.values(), list(rows)).reindex(columns=range(len(names))).fillna("").astype(str)
+    table.columns = pd.Index(names)
+    return table.loc[:, (table != "").any() | table.columns.isin(typed)], separator
 
 
 def separator_of(header: str) -> str:
     """From the line that names the columns. A name may hold commas, which other separators need no quotes for."""
-    sniffer = csv.Sniffer()
-    sniffer.preferred = [";", "\t", ","]
-    try:
-        return sniffer.sniff(re.sub(r'"[^"]*"', "x", header), ";\t,").delimiter
-    except csv.Error:  # It has one column.
-        return ","
+    unquoted = re.sub(r'"[^"]*"', "", header)
+    return next((separator for separator in ";\t" if separator in unquoted), ",")
 
 
 def numbers(cells: pd.DataFrame, separator: str, path: Path, whole: Collection[str] = ()) -> pd.DataFrame:
@@ -86,4 +96,5 @@ def _number(cell: str, sign: str) -> float | None:
         rf"[-+]?([1-9]\d{{0,2}}([{other}]\d{{3}})+|\d+|(?=[{sign}]\d))([{sign}]\d*)?([eE][-+]?\d+)?", cell
     ):
         return None
-    return float(cell.replace(other, "").replace(sign, "."))
+    number = float(cell.replace(other, "").replace(sign, "."))
+    return number if math.isfinite(number) else None

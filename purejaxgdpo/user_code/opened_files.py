@@ -1,13 +1,12 @@
 """Which of a user's files their code reads: modules, data, and MuJoCo models with all that those include."""
 
-import ast
 import contextlib
 import functools
 import os
 import site
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -85,29 +84,8 @@ class Reads:
                 patches.enter_context(jax_helpers.patched(owner, name, noting(getattr(owner, name))))
             yield
 
-    def needed(self, roots: Sequence[Path]) -> list[Path]:
-        """What was read, and what its text names: code that hasn't run yet may import or load more."""
-        searched: set[Path] = set()
-        while waiting := [path for path in self.stamps if path.suffix == ".py" and path not in searched]:
-            searched.update(waiting)
-            for source in waiting:
-                for path in _named_in(source, [self.folder, *roots]):
-                    self.add_asset(path)
+    def files(self) -> list[Path]:
         return sorted(path for path in self.stamps if path.is_file())
-
-
-def _named_in(source: Path, roots: Sequence[Path]) -> Iterator[Path]:
-    with contextlib.suppress(OSError, SyntaxError, ValueError):  # A file that was only named may be anything.
-        for node in ast.walk(ast.parse(source.read_bytes())):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                yield source.parent / node.value
-            elif isinstance(node, ast.Import | ast.ImportFrom):
-                level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
-                for place in source.parents[level - 1 : level] if level else roots:
-                    for alias in node.names:
-                        parts = f"{package}.{alias.name}".strip(".").split(".")
-                        for stem in (place.joinpath(*parts[: end + 1]) for end in range(len(parts))):
-                            yield from (stem.with_suffix(".py"), stem / "__init__.py")
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

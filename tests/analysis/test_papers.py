@@ -108,6 +108,16 @@ def test_a_baseline_is_read_as_spreadsheets_save_it(finished, tmp_path, content)
         (b"env,return\nhopper,1\n", "Unknown env"),
         (b"PK\x03\x04\0\0\x81\xff", "no text file"),
         (b"", "at least one line"),
+        (b",return\nrun 1,12\nrun 2,13\nMean,12.5\n", "column number 1 may be what tells its lines apart"),
+        (b"time/total_timesteps,reward\n2048,0.5\n4096,4\n", "column time/total_timesteps may be what tells"),
+        (b"trial,step,return\na,1000,1\nb,1004,2\n", "column trial may be what tells"),
+        (b"step,return\n1004,1\n1000,2\n", "line 3: the steps don't rise"),
+        (b"agent,seed,return\nsac,0,1\nsac,1,2\ntd3,2,8\ntd3,3,9\n", "column agent sorts the seeds into groups"),
+        (b"seed,step,return\n0,100,1\n0,,12\n", "line 3, has no step"),
+        (b"seed,step,return\n0,100,1\n0,1000,12\n1,100,1\n", "line 4: that seed stops at step 100"),
+        (b"seed,return\nrun 1,1\nrun 2,3\nBest of 2,3\n", "line 4: 'Best of 2' is not named like"),
+        (b"seed,return\nAnt,1\nBee,3\nSpread,2\n", "no seed has a number"),
+        (b"seed,reward,score\n0,1,2\n", "two columns for return: reward and score"),
     ],
 )
 def test_an_unclear_baseline_gets_a_message(finished, tmp_path, content, cause):
@@ -126,7 +136,10 @@ def baseline(finished, tmp_path, text, ours=None):
     [
         ("seed,return\n0,1\n1,3\nStd Dev,1.4\nMin,1\n95th percentile,3\n", r"4 \(Std Dev\), 5 \(Min\), 6 \(95th"),
         ("seed,return\nrun-7,1\nrun-12,3\nSpread,2\n", r"4 \(Spread\)"),
-        ("seed,return\nAnt,1\nBee,3\nStd. error,1\n", r"4 \(Std"),
+        ("seed,return\nrun 1,1\nrun 2,3\nMean of 2,2\n", r"4 \(Mean of 2"),
+        ("Hopper results,\nseed,return\n0,1\n1,3\n", "line 2 names the columns"),
+        ("Hopper, 1M steps\n\nseed;return\n0;1\n1;3\n", "line 3 names the columns"),
+        (",return,note\n0,1,ours\n1,3,ours\n", "no term or metric is called note"),
         ("method,seed,return\nsac,0,1\n,1,3\nAll together,,4\n", r"4 \(All together\)"),
         ("method,return\n(name),points\nsac,1\nsac,3\nTotal,4\n", r"2 \(\(name\)\), 5 \(Total\)"),
         ("seed,step,return\n0,10,1\n1,10,3\n2,5,9\n2,10,NaN\n", "no return is left out, as on line 5"),
@@ -138,17 +151,23 @@ def test_a_line_that_is_no_seeds_result_is_named_and_left_out(finished, tmp_path
     assert method.final["return"].tolist() == [1, 3]
 
 
+@pytest.mark.parametrize("name", ["α-PPO", "β", "学习", "PPO²", "naïve"])
+def test_valid_utf_8_is_read_as_that(finished, tmp_path, name):
+    (method,) = baseline(finished, tmp_path, f"method,seed,return\n{name},0,10.5\n{name},1,11.5\n")
+    assert method.label == name
+
+
 def test_a_seed_whose_last_line_lacks_only_its_return_gets_a_message(finished, tmp_path):
     with pytest.raises(InputError, match="line 3, ends a seed but has no return"):
         baseline(finished, tmp_path, "seed,step,return,power\n0,5,9,1\n0,10,,2\n")
 
 
 def test_seeds_that_log_at_different_steps_have_a_smooth_mean(finished, tmp_path):
-    lines = [f"{seed},{step},{step + 100 * seed}" for seed in (0, 1) for step in range(seed * 5, 40, 10)]
+    lines = [f"{seed},{step},{step + 100 * seed}" for seed in (0, 1) for step in range(seed * 5, 100, 10)]
     (method,) = baseline(finished, tmp_path, "\n".join(["seed,step,return", *lines]))
     means = method.curves["return"].dropna().groupby("env_steps").mean()
-    assert means.to_dict() == {step: step + 50 for step in range(5, 35, 5)}
-    assert method.final["return"].tolist() == [30, 135]
+    assert means.to_dict() == {step: step + 50 for step in range(5, 95, 5)}
+    assert method.final["return"].tolist() == [90, 195]
 
 
 def test_a_term_called_task_is_no_environment(finished, tmp_path):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from purejaxgdpo.core import jax_helpers
+from purejaxgdpo.core import aliases, jax_helpers
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs.options import Options
 
@@ -21,7 +21,7 @@ def folder(options: Options) -> Path | None:
     places = {"The option menagerie": options.menagerie, "": (options.stored or {}).get("menagerie")}
     places[VARIABLE] = os.environ.get(VARIABLE)
     for origin, typed in places.items():
-        if typed and (path := Path(typed).expanduser().resolve()).is_dir():
+        if typed and (path := Path(aliases.reveal(typed)).expanduser().resolve()).is_dir():
             return path / "mujoco_menagerie" if (path / "mujoco_menagerie").is_dir() else path
         if typed and not options.stored:
             raise InputError(f"{origin} names {typed}, which is no folder.")

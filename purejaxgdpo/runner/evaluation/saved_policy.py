@@ -101,10 +101,14 @@ def describe(make: MakePolicy, config: Any, env: Env, shapes: Arrays, objectives
     own = shapes, [like((), jnp.float32)] * len(leaves), preference[0] if objectives else None
     row = memory, like((env.observation_size,), jnp.float32), jax.eval_shape(jax.random.PRNGKey, 0)
     rows = jax.tree.map(lambda x: like((count, *x.shape), x.dtype), row)
+    frames = jax.config.values["jax_traceback_in_locations_limit"]
     try:
+        jax.config.update("jax_traceback_in_locations_limit", 0)  # Or the program holds this machine's paths.
         exported = export.export(jax.jit(act_on_rows), platforms=("cpu", "cuda", "tpu"))(own, rows)
     except NotImplementedError as error:
         raise InputError(f"The policy can't be saved, so it must be plain JAX with no callback: {error}") from error
+    finally:
+        jax.config.update("jax_traceback_in_locations_limit", frames)
     paths = [[getattr(key, key.__match_args__[0]) for key in path] for path, _ in leaves]
     return {"exported": base64.b64encode(exported.serialize()).decode(), "arrays": list(shapes), "floats": paths}
 

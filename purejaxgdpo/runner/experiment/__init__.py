@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 
 import tomli_w
 
+from purejaxgdpo.core import aliases
 from purejaxgdpo.core.errors import InputError, match_keys, plain
 from purejaxgdpo.core.settings import Count, NonNegative, Positive, Range, coerce, coerced, field_types
 from purejaxgdpo.runner.storage.migration import records as migration
@@ -120,7 +121,12 @@ def read(path: Path) -> Experiment:
     # Valid TOML, but four whole numbers where two decimals were meant.
     if commas := re.search(r"^[^#\n]*\[ *\d+,\d+(, +\d+,\d+)+ *\].*", text, re.MULTILINE):
         raise InputError(f"{path}: `{commas[0].strip()}` seems to have decimal commas. Write 0.5, not 0,5.")
-    return loads(text, path)
+    return revealed(loads(text, path), path.parent)
+
+
+def revealed(experiment: Experiment, folder: Path) -> Experiment:
+    """A run folder's experiment with the real paths for its aliases, or else with those of the `folder`'s copies."""
+    return Experiment(**aliases.reveal(vars(experiment), folder.absolute() / "sources"))
 
 
 def loads(text: str, path: Path) -> Experiment:

@@ -12,14 +12,17 @@ import itertools
 import math
 import os
 import queue
+import shutil
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from purejaxgdpo.core.aliases import Aliases
 from purejaxgdpo.runner.experiment.plan import Plan, Run
 from purejaxgdpo.runner.logging import csv_log
 from purejaxgdpo.runner.storage.folder import Folder, figures
@@ -151,6 +154,7 @@ class WandbLog:
     def _open(self, run: Run) -> None:
         experiment = self.plan.experiment
         quiet = {"console": "off", "x_disable_stats": True, "x_disable_meta": True, "disable_git": True}
+        quiet["symlink"] = False
         bounded = {"finish_timeout": 120.0, "finish_timeout_raises": True}
         self.open_runs[run.id] = opened = self.wandb.init(
             project=experiment.wandb_project,
@@ -158,13 +162,14 @@ class WandbLog:
             id=f"{self.sweep_id}-{run.id}",
             name=" ".join([*(f"{key}={value}" for key, value in run.grid.items()), f"seed={run.seed}"]),
             config={"algorithm": experiment.algorithm, "env": experiment.env, "seed": run.seed}
-            | dataclasses.asdict(run.config),
+            | Aliases().hide(dataclasses.asdict(run.config)),
             dir=self.folder.path,
             mode=self.mode,
             resume="allow",
             reinit="create_new",  # Otherwise the runs of one process merge.
             settings=self.wandb.Settings(**quiet, **bounded),  # type: ignore[arg-type]
         )
+        shutil.rmtree(Path(opened.dir).parent / "logs", ignore_errors=True)  # They are full of this machine's paths.
         opened.define_metric("*", step_metric="env_steps")
         self.logged[run.id], self.last_progress = self.sent.get(run.id, (0, False))[0], time.monotonic()
 

@@ -1,5 +1,6 @@
-"""A run folder's copy of the user's own files. Each keeps its whole path under sources/, beside its neighbours."""
+"""A run folder's copy of the user's own files. Each has its alias's path under sources/, beside its neighbours."""
 
+import contextlib
 import dataclasses
 import hashlib
 import shutil
@@ -8,32 +9,57 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+
 from purejaxgdpo import user_code
+from purejaxgdpo.core import aliases, jax_helpers
+from purejaxgdpo.core.aliases import Aliases
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.core.settings import dotted
+from purejaxgdpo.envs import Env, bodies, wrappers
 from purejaxgdpo.runner.storage.folder import Folder
 from purejaxgdpo.user_code import Project, Source
 
 
-def store(folder: Folder, used: Iterable[Source], env_options: Mapping[str, Any]) -> dict[str, Any]:
-    """Copy all that the `used` files need, and any file that an option names. Gives their entry in run.json."""
-    files: dict[str, str] = {}
-    projects = {}
-    for project in {source.project for source in used}:
-        for _, value in dotted(env_options):
-            for name in value if isinstance(value, list) else [value]:
-                if isinstance(name, str):
-                    project.reads.add_asset(Path(name))
-        for path in project.reads.needed(project.roots):
-            copy = _copy_of(folder, path)
+def draw_once(source: Source, env: Env) -> None:
+    """Only what has been read is copied, and `render` will need what the environment's `draw` reads."""
+    if not hasattr(bodies.source_of(env), "draw"):
+        return
+    from matplotlib.figure import Figure
+
+    def blank(like: jax.ShapeDtypeStruct) -> np.ndarray:
+        like = jax.eval_shape(jax.random.key_data, like) if jax_helpers.is_key(like) else like
+        return np.zeros(like.shape, like.dtype)
+
+    axis = Figure().add_subplot()
+    state = jax.eval_shape(lambda key: wrappers.innermost_state(env, env.reset(key)[0]), jax.random.key(0))
+    with contextlib.suppress(InputError), source.running("drawing"):  # It is no fault to fail on a blank state.
+        bodies.source_of(env).draw(axis, jax.tree.map(blank, state))
+
+
+def aliases_for(project: Project, options: Iterable[object] = ()) -> Aliases:
+    """A file that an option names by its whole path need not stay the project's neighbour."""
+    named = (aliases.whole_path(option) for option in options if isinstance(option, str))
+    working_folder = project.reads.working_folder
+    read = [*project.roots, *project.reads.files(), *([working_folder] if working_folder else [])]
+    return Aliases.around([project.folder, *(path if path.is_dir() else path.parent for path in named if path)], read)
+
+
+def store(folder: Folder, projects: Mapping[Project, Aliases]) -> dict[str, Any]:
+    """Copy the files that the projects have imported or opened, with their modes. Gives their entry in run.json."""
+    files, entries = {}, {}
+    for project, names in projects.items():
+        for path in project.reads.files():
+            copy = _copy_of(folder, names.of(path))
             copy.parent.mkdir(parents=True, exist_ok=True)
-            files[str(path)] = _digest(shutil.copyfile(path, copy))
+            if not copy.exists():
+                files[str(names.of(path))] = _digest(shutil.copy(path, copy))
         working_folder = project.reads.working_folder
-        projects[str(project.folder)] = {
-            "imports_from": list(map(str, project.roots)),
-            "working_folder": working_folder and str(working_folder),
+        entries[str(names.of(project.folder))] = {
+            "imports_from": [str(names.of(root)) for root in project.roots],
+            "working_folder": working_folder and str(names.of(working_folder)),
         }
-    return {"files": files, "projects": projects}
+    return {"files": files, "projects": entries}
 
 
 class Copies:
@@ -66,17 +92,17 @@ class Copies:
             return list(map(self._relocate, option))
         is_path = isinstance(option, str) and len(Path(option).parts) > 1
         is_copied = is_path and any(Path(file).is_relative_to(option) for file in self.files)
-        return str(_copy_of(self.folder, option)) if is_copied else option
+        return str(_copy_of(self.folder, option)) if is_copied else aliases.reveal(option, self.folder.sources)
 
     def report_changes(self) -> None:
         """An original that is gone needs no word: the folder may just be on another machine."""
         read = {str(path) for project in self.projects.values() for path in project.reads.stamps}
         for name, digest in self.files.items():
-            original, copy = Path(name), _copy_of(self.folder, name)
+            original, copy = Path(aliases.reveal(name)), _copy_of(self.folder, name)
             if not copy.is_file() or _digest(copy) != digest:
                 warnings.warn(f"{copy} was edited or removed, so the run may not be what it was.", stacklevel=2)
             if original.is_file() and _digest(original) != digest:
-                effect = "Its code reads it by that full path" if name in read else "The run uses its own copy"
+                effect = "Its code reads it by that full path" if str(original) in read else "The run uses its own copy"
                 warnings.warn(f"{original} has changed since the run began. {effect}.", stacklevel=2)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import platform
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from typing import Any
 
@@ -13,15 +13,18 @@ import numpy as np
 
 from purejaxgdpo import user_code
 from purejaxgdpo.core import budget, rewards, training
+from purejaxgdpo.core.aliases import Aliases
 from purejaxgdpo.envs import description, registry, robots
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.probe import reading
 from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.runner import experiment
+from purejaxgdpo.runner.experiment import Experiment
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
 from purejaxgdpo.runner.experiment.plan import Plan, Run
 from purejaxgdpo.runner.storage import code_copies
 from purejaxgdpo.runner.storage.folder import FORMAT, Folder, write_json
+from purejaxgdpo.user_code import Project
 
 _PACKAGES = "purejaxgdpo jax jaxlib flax optax distrax gymnax brax mujoco mujoco-mjx numpy"
 
@@ -50,15 +53,36 @@ def uses_kernel(run: Run) -> bool:
         return kernel_use.build(run.env)
 
 
-def write(folder: Folder, plan: Plan, kernels: Sequence[bool], policies: Sequence[Any]) -> None:
+def to_share(plan: Plan) -> tuple[Plan, dict[Project, Aliases]]:
+    """The plan with aliases for its paths, and the user's projects. Ask once their code has been traced."""
+    settings, projects, names = plan.experiment, {}, Aliases()
+    env, algorithm = settings.env, settings.algorithm
+    if parts := registry.file_and_function(env):
+        source = user_code.original(parts[0])
+        code_copies.draw_once(source, plan.runs[0].env)
+        options = jax.tree.leaves([settings.env_options, settings.grid])
+        names = projects[source.project] = code_copies.aliases_for(source.project, options)
+        env = f"{names.of(parts[0])}:{parts[1]}"
+    if not plan.algorithm.is_built_in:
+        source = plan.algorithm.source
+        algorithm = str(projects.setdefault(source.project, code_copies.aliases_for(source.project)).of(source.path))
+    hidden = Experiment(**names.hide(vars(settings)) | {"env": env, "algorithm": algorithm})
+    runs = [run._replace(grid=names.hide(run.grid)) for run in plan.runs]
+    return plan._replace(experiment=hidden, runs=runs), projects
+
+
+def write(
+    folder: Folder,
+    plan: Plan,
+    projects: Mapping[Project, Aliases],
+    kernels: Sequence[bool],
+    policies: Sequence[Mapping[str, Any]],
+) -> None:
     settings = plan.experiment
     text = experiment.dumps(settings)
     folder.experiment.write_text(text, encoding="utf-8")
-    used = [user_code.original(parts[0])] if (parts := registry.file_and_function(settings.env)) else []
     if plan.algorithm.is_built_in:
         shutil.copyfile(plan.algorithm.source.path, folder.algorithm)
-    else:
-        used.append(plan.algorithm.source)
     record = {
         "format": FORMAT,
         "id": uuid.uuid4().hex[:16],
@@ -76,7 +100,7 @@ def write(folder: Folder, plan: Plan, kernels: Sequence[bool], policies: Sequenc
         "kernel": all(kernels),
         "x64": jax.config.values["jax_enable_x64"],
         "experiment": text.split("\n"),  # The run goes by this, whatever becomes of experiment.toml.
-        "sources": code_copies.store(folder, used, {"options": settings.env_options, "grid": settings.grid}),
+        "sources": code_copies.store(folder, projects),
         "programs": [
             _program(plan.algorithm, runs[0]) | {"kernel": kernel, "policy": policy}
             for runs, kernel, policy in zip(plan.programs, kernels, policies, strict=True)
@@ -98,7 +122,7 @@ def _program(algorithm: Algorithm, run: Run) -> dict[str, Any]:
         "physics_precision": runtime(run.env).precision or run.fields.matmul_precision,
         "warp": runtime(run.env).on_warp,
         "mirror": run.env.policy_mirror is not None,
-        "menagerie": runtime(run.env).menagerie,
+        "menagerie": Aliases().hide(runtime(run.env).menagerie),
         "updates": run.updates,
         "warmup_updates": budget.warmup_updates(run.config, run.env),
         "steps_per_update": run.steps_per_update,

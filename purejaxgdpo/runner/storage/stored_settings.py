@@ -52,7 +52,8 @@ def _with_edits(folder: Folder, settings: Experiment, to_train: bool) -> Experim
         object_to_edit(folder, str(error), to_train)
         return settings
     # Both through the same reader, since a path may resolve differently on this machine.
-    before, after = (_flat(x) for x in (experiment.loads(experiment.dumps(settings), folder.record), edited))
+    before = _flat(experiment.revealed(experiment.loads(experiment.dumps(settings), folder.record), folder.path))
+    after = _flat(edited)
     changed = [key for key in before | after if repr(before.get(key)) != repr(after.get(key))]
     changed = [key for key in changed if before.get(key) != after.get(key) and key not in _FREE_TO_EDIT]
     if changed:

@@ -2,6 +2,8 @@
 
 import contextlib
 import warnings
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,12 +15,13 @@ from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.runner.experiment import Experiment, presets
 from purejaxgdpo.runner.experiment import plan as plans
 from purejaxgdpo.runner.experiment.plan import Plan
-from purejaxgdpo.runner.storage import archives, checkpoints, flat_state, record
+from purejaxgdpo.runner.storage import archives, checkpoints, record
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.folder import Folder
 from purejaxgdpo.runner.storage.stored import Stored
 from purejaxgdpo.runner.training import borrowing, extending, hosts, teachers
 from purejaxgdpo.runner.training.waves import Sweep, counted
+from purejaxgdpo.user_code import Project
 
 
 @jax_helpers.nans_allowed
@@ -43,12 +46,21 @@ def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
     existed = folder.path.exists()
     sweep = Sweep(plan, folder, borrowed, is_new=True)
     kernels = [record.uses_kernel(runs[0]) for runs in plan.programs]
+    sweep.plan, projects = record.to_share(plan)
+
+    def fill(draft: Folder) -> None:
+        teachers.write(draft, taught_by)
+        if borrowed[0]:
+            archives.write(draft.borrowed, *borrowed)
+        record.write(draft, sweep.plan, projects, kernels, [state.saved.entry for state in sweep.policies])
+
     with contextlib.ExitStack() as cleanup:
 
         def create() -> None:
-            cleanup.callback(folder.create(lambda draft: _fill(draft, sweep, borrowed, taught_by, kernels)).release)
+            cleanup.callback(folder.create(fill).release)
 
         hosts.on_writer(create)
+        _list_copies(projects, folder)
         try:
             return sweep.run([])
         except InputError:
@@ -93,10 +105,8 @@ def _warn_of_few_updates(plan: Plan) -> None:
         )
 
 
-def _fill(
-    folder: Folder, sweep: Sweep, borrowed: tuple[flat_state.Arrays, Any], taught_by: Any, kernels: list[bool]
-) -> None:
-    teachers.write(folder, taught_by)
-    if borrowed[0]:
-        archives.write(folder.borrowed, *borrowed)
-    record.write(folder, sweep.plan, kernels, [state.saved.entry for state in sweep.policies])
+def _list_copies(projects: Iterable[Project], folder: Folder) -> None:
+    files = sorted({file for project in projects for file in project.reads.files()})
+    if files:
+        names = [str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file) for file in files]
+        hosts.say("\n  ".join([f"Your code read these files, so {folder.sources} has copies of them:", *names]))

@@ -10,9 +10,10 @@ from typing import Any
 
 import jax
 
-from purejaxgdpo.core import preferences
+from purejaxgdpo.core import aliases, preferences
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.runner.evaluation.player import Case, Player
+from purejaxgdpo.runner.experiment import Experiment
 from purejaxgdpo.runner.experiment.plan import Plan, Run
 from purejaxgdpo.runner.logging.outputs import Outputs, write_summary
 from purejaxgdpo.runner.storage import checkpoints, flat_state, migration
@@ -27,7 +28,7 @@ class Sweep:
     """Sizes the waves of each program, compiles it, and trains them in turn."""
 
     def __init__(self, plan: Plan, folder: Folder, borrowed: tuple[flat_state.Arrays, Any], is_new: bool) -> None:
-        self.plan, self.folder, self.settings = plan, folder, plan.experiment
+        self.plan, self.folder = plan, folder
         firsts = [runs[0] for runs in plan.programs]
         self.templates = [program.state_template(plan.algorithm, run) for run in firsts]
         for run, template in zip(firsts, self.templates, strict=True):
@@ -54,6 +55,10 @@ class Sweep:
         bounds = map(memory.most_runs_for_warp, firsts, self.splits)
         self.sizes = [min(size, most or size) for size, most in zip(self.sizes, bounds, strict=True)]
         self.compiled: dict[tuple[int, int], tuple[program.Trainer, Callable[[], Player]]] = {}
+
+    @property
+    def settings(self) -> Experiment:
+        return self.plan.experiment
 
     def _split(self, runs: list[Run], is_new: bool) -> int:
         wanted, algorithm = self.settings.devices_per_run, self.plan.algorithm
@@ -126,9 +131,8 @@ class Sweep:
             counted(jax.device_count(), f"{jax.devices()[0].device_kind} device"),
             *([f"each run split over {max(self.splits)}"] if max(self.splits) > 1 else []),
         ]
-        hosts.say(
-            f"{self.settings.algorithm} on {self.settings.env}: {', '.join(facts)}. Writing to {self.folder.path}"
-        )
+        algorithm, env = aliases.reveal((self.settings.algorithm, self.settings.env))
+        hosts.say(f"{algorithm} on {env}: {', '.join(facts)}. Writing to {self.folder.path}")
         for wave in saved:
             if wave.results is None:
                 hosts.say(f"Resuming {counted(len(wave.runs), 'run')} from update {wave.update}.")
