@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import mujoco
 from brax.envs.base import PipelineEnv, State
 from brax.io import mjcf
 
@@ -16,7 +17,8 @@ class Balancer(PipelineEnv):
     difficulty = 1.0  # A curriculum sets this for each episode.
 
     def __init__(self):
-        super().__init__(mjcf.load(Path(__file__).with_name("balancer.xml")), backend="mjx", n_frames=4)
+        model = mujoco.MjModel.from_xml_path(str(Path(__file__).with_name("balancer.xml")))
+        super().__init__(mjcf.load_model(model), backend="mjx", n_frames=4)
         self.metric_units = {"tracking_error": "m/s", "power": "W"}
 
     def reset(self, rng):

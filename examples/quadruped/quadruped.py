@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import mujoco
 from brax import math
 from brax.envs.base import PipelineEnv, State
 from brax.io import mjcf
@@ -21,8 +22,8 @@ class Quadruped(PipelineEnv):
     task = ("track_velocity", "track_turning")  # All other terms are side terms.
 
     def __init__(self):
-        super().__init__(mjcf.load(Path(__file__).with_name("quadruped.xml")), backend="mjx", n_frames=4)
-        model = self.sys.mj_model
+        model = mujoco.MjModel.from_xml_path(str(Path(__file__).with_name("quadruped.xml")))
+        super().__init__(mjcf.load_model(model), backend="mjx", n_frames=4)
         self.standing = jnp.array(model.key("standing").qpos)
         self.feet = jnp.array([geom for geom in range(model.ngeom) if model.geom(geom).name.endswith("_foot")])
         self.metric_units = {"speed": "m/s", "tracking_error": "m/s", "power": "W"}

@@ -142,7 +142,7 @@ def final_runs(folder: Folder, greedy: bool, checkpoint: str | float) -> list[di
 
 
 def _rewrite_hint(folder: Folder) -> str:
-    return f"`purejaxgdpo resume {folder.path}` writes it again."
+    return f"`{folder.resume_command}` writes it again."
 
 
 def _methods(

@@ -53,8 +53,8 @@ def run(words: Sequence[str]) -> int:
         print(f"Error: can't write or read a file: {error}", file=sys.stderr)
         if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
             print("That place is read-only for you. Use another --out, or work on a copy.", file=sys.stderr)
-        else:
-            print("All that was saved is kept. If the disk is full, free some space and `resume`.", file=sys.stderr)
+        elif error.errno in (errno.ENOSPC, errno.EDQUOT):
+            print("The disk is full. All that was saved is kept: free some space and `resume`.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,4 +72,4 @@ class Inspect:
             print(json.dumps({**measured.as_json(), **proposed._asdict()}, indent=1))
         else:
             print(measured.describe(), proposal.describe(proposed), sep="\n\n")
-            print(f"\nTrain it with: purejaxgdpo sweep {self.out}" if self.out else f"\n{experiment}")
+            print(f"\nTrain it with: purejaxgdpo sweep {shlex.quote(str(self.out))}" if self.out else f"\n{experiment}")

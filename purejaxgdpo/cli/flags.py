@@ -14,7 +14,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 import tyro
 
 from purejaxgdpo.core.errors import InputError, match, plain
-from purejaxgdpo.core.settings import coerce, field_types, listed
+from purejaxgdpo.core.settings import coerce, field_types, listed, refuse_decimal_commas
 from purejaxgdpo.runner.storage.folder import is_url
 
 Words = Annotated[list[str], tyro.conf.arg(metavar="X [X ...]")]  # Left as they were typed.
@@ -124,6 +124,7 @@ def entries(flag: str, kind: Any, words: Sequence[str]) -> dict[str, Any]:
 
 
 def _literal(flag: str, text: str) -> Any:
+    refuse_decimal_commas(text, flag)
     with contextlib.suppress(ValueError):
         return tomllib.loads(f"value = {text}")["value"]
     with contextlib.suppress(ValueError):

@@ -73,9 +73,10 @@ class Export:
 
         policy = trained.load_policy(self.folder, self.run, self.preference, self.checkpoint)
         path = paths.target(self.out, self.folder, "policy.onnx")
+        replaced = ", in place of the file that was there" * path.exists()
         with paths.writing(path, "export") as draft:
             difference = onnx_file.write(policy, draft, self.preference_input)
-        print(f"Wrote {path}. Its actions are within {difference:.0e} of JAX's.")
+        print(f"Wrote {path}{replaced}. Its actions are within {difference:.0e} of JAX's.")
         if onnx_graph.memory_size(policy):
             print("Its input `memory` is zeros at an episode's start, and after that its last `next_memory`.")
         if self.preference_input:

@@ -156,7 +156,7 @@ def _finish(train: Callable[[], dict[str, Any]], folder: Folder) -> int:
     try:
         summary = train()
     except pacing.Stopped as stop:
-        hosts.say(f"Stopped and saved. Continue with: purejaxgdpo resume {folder.path}")
+        hosts.say(f"Stopped and saved. Continue with: {folder.resume_command}")
         return 128 + stop.signal_number
     except Exception as error:
         if not memory.is_out_of_memory(error):

@@ -37,7 +37,7 @@ class Aliases:
 
     def of(self, path: Path) -> Path:
         folder = next((folder for folder in self.folders if path.is_relative_to(folder)), path.parent)
-        name = f"alias-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:10]}"
+        name = _name(folder)
         with contextlib.suppress(OSError):  # Without the note, this machine is like any other.
             if not _note(name).exists():
                 _note(name).parent.mkdir(parents=True, exist_ok=True)
@@ -45,7 +45,7 @@ class Aliases:
         return Path("/", name, path.relative_to(folder))
 
     def hide(self, settings: Settings) -> Settings:
-        return _with_texts(settings, lambda text: str(self.of(whole)) if (whole := whole_path(text)) else text)
+        return with_texts(settings, lambda text: str(self.of(whole)) if (whole := whole_path(text)) else text)
 
 
 def whole_path(text: str) -> Path | None:
@@ -66,16 +66,26 @@ def reveal(settings: Settings, copies: Path | None = None) -> Settings:
             folders.insert(0 if original.is_dir() else 1, original)
         return str(folders[0] / text[alias.end() :].lstrip("/")) if folders else text
 
-    return _with_texts(settings, real)
+    return with_texts(settings, real)
+
+
+def spellings(path: Path) -> list[Path]:
+    """Each way in which a run may have stored a path."""
+    return [path, *(Path("/", _name(folder), path.relative_to(folder)) for folder in (path, *path.parents))]
+
+
+def _name(folder: Path) -> str:
+    return f"alias-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:10]}"
 
 
 def _note(alias: str) -> Path:
     return platformdirs.user_state_path("purejaxgdpo") / alias
 
 
-def _with_texts(settings: Settings, change: Callable[[str], str]) -> Settings:
+def with_texts(settings: Settings, change: Callable[[str], str]) -> Settings:
     if isinstance(settings, Mapping):
-        return cast(Settings, {key: _with_texts(value, change) for key, value in settings.items()})
+        return cast(Settings, {key: with_texts(value, change) for key, value in settings.items()})
     if isinstance(settings, list | tuple):
-        return cast(Settings, type(settings)(_with_texts(value, change) for value in settings))
+        values = [with_texts(value, change) for value in settings]
+        return cast(Settings, values if isinstance(settings, list) else tuple(values))
     return cast(Settings, change(settings)) if isinstance(settings, str) else settings

@@ -89,6 +89,7 @@ def listed(text: str, key: str, numeric: bool) -> list[str]:
     if not numeric:
         return [item.strip() for item in text.split(",") if item.strip()]
     items = re.findall(r"[^,\s]+", text)
+    refuse_decimal_commas(f"[{text}]", key)
     if re.search(r"(?<![.\d])\d+,0\d", text):
         raise InputError(
             f"{key} = {text} seems to have a thousands comma. Write 1000 or 1_000: a comma parts two numbers."
@@ -96,6 +97,16 @@ def listed(text: str, key: str, numeric: bool) -> list[str]:
     if re.fullmatch(r"\s*\d,\d{3}\s*", text):
         warnings.warn(f"{key} = {text} is read as two numbers. For one, write {''.join(items)}.", stacklevel=2)
     return items
+
+
+def refuse_decimal_commas(text: str, where: str) -> None:
+    """A list such as [0,5, 1, 2] is valid, but spaces part its numbers everywhere else."""
+    for numbers in re.findall(r"\[[-+\d\s.,_eE]*\]", re.sub(r"#.*", "", text)):
+        if re.search(r"(?<![\d.,])\d+,\d+(?![\d.]|,\d)", numbers) and re.search(r",\s+[^\s\]]", numbers):
+            raise InputError(
+                f"{where}: {' '.join(numbers.split())} seems to have decimal commas. Write 0.5, not 0,5, "
+                "or put a space after every comma."
+            )
 
 
 def field_types(cls: Any) -> dict[str, Any]:

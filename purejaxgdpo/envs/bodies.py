@@ -11,6 +11,11 @@ from purejaxgdpo.envs.sim2real import randomization
 from purejaxgdpo.envs.sim2real.conditions import Conditioned
 from purejaxgdpo.envs.wrappers import innermost, innermost_state
 
+_GEOMETRY = (
+    *("qpos0", "jnt_pos", "jnt_axis", "body_pos", "body_quat"),
+    *("geom_pos", "geom_quat", "geom_size", "geom_margin", "hfield_size", "hfield_data"),
+)
+
 
 def source_of(env: Env) -> Any:
     return getattr(innermost(env), "source", innermost(env))
@@ -18,8 +23,15 @@ def source_of(env: Env) -> Any:
 
 def model(env: Env) -> Any:
     """The `mujoco.MjModel` that the environment holds, if it has one."""
-    parts = (getattr(part, "mj_model", part) for part in robots.attributes(source_of(env)) if robots.is_physics(part))
-    return next((part for part in parts if type(part).__name__ == "MjModel"), None)
+    return robots.mujoco_model(source_of(env))
+
+
+def geometry(env: Env, state: Any) -> dict[str, Array]:
+    """What decides where a randomised episode's shapes are, under MuJoCo's names."""
+    if not (randomizer := getattr(innermost(env), "randomizer", None)):
+        return {}
+    own = randomization.model_of(randomizer.apply(source_of(env), innermost_state(env, state).info["randomization"]))
+    return {name: getattr(own, name) for name in _GEOMETRY}
 
 
 def physics(env: Env, state: Any) -> dict[str, Array]:
@@ -28,7 +40,8 @@ def physics(env: Env, state: Any) -> dict[str, Array]:
     if (data := next(filter(robots.is_physics, parts), None)) is None:
         return {}
     if hasattr(data, "qpos"):
-        return {name: getattr(data, name) for name in ("qpos", "qvel", "qfrc_actuator", "mocap_pos", "mocap_quat")}
+        names = ("qpos", "qvel", "qfrc_actuator", "actuator_force", "mocap_pos", "mocap_quat")
+        return {name: getattr(data, name) for name in names}
     # Brax's own pipelines let joints give a little, so its links are not quite where the angles would put them.
     return {"qpos": data.q, "qvel": data.qd, "link_pos": data.x.pos, "link_quat": data.x.rot}
 

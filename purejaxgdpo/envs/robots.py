@@ -39,6 +39,12 @@ def attributes(source: Any) -> list[Any]:
     return list(getattr(unwrapped(source), "__dict__", {}).values())
 
 
+def mujoco_model(source: Any) -> Any:
+    """The `mujoco.MjModel` that it holds, if it has one."""
+    parts = (getattr(part, "mj_model", part) for part in attributes(source) if is_physics(part))
+    return next((part for part in parts if type(part).__name__ == "MjModel"), None)
+
+
 def is_physics(part: Any) -> bool:
     """A model or a simulator's state, by the package that defines its class."""
     package, name = type(part).__module__.partition(".")[0], type(part).__name__

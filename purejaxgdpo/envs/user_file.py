@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from purejaxgdpo import user_code
+from purejaxgdpo.core import aliases
 from purejaxgdpo.core.errors import match
 from purejaxgdpo.envs.options import Maker, Options, defaults_of
 from purejaxgdpo.envs.probe import adoption
@@ -33,7 +34,7 @@ def maker(file: Source, function: str, load: Callable[[], ModuleType] | None = N
 
     def build(options: Options) -> Env:
         with building():
-            source = factory(**{name: file.relocate(value) for name, value in options.own.items()})
+            source = factory(**aliases.with_texts(options.own, file.project.relocate))
             return adoption.adopt(source, options, file.path.name, vars(module).get("domain_randomize"))
 
     def reads(name: str, own: Mapping[str, Any]) -> bool:

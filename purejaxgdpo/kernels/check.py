@@ -21,7 +21,8 @@ _TOLERANCE = 2e-3  # Of an output's size.
 _QUIETEST = 1e-3
 _NUDGE, _NUDGES, _AMPLIFIED = 1e-6, 2, 20
 _ALLOWED_SHARE = 0.05
-_UNORDERED, _CONTACT_PLACE = re.compile(r"_impl\.(contact\.|efc_)"), re.compile(r"(.*_impl\.contact\.)(pos|frame)")
+_UNORDERED, _CONTACT_PLACE = re.compile(r"_impl\.(contact\.|efc_)"), re.compile(r"_impl\.contact\.(pos|frame)$")
+_DIST = "_impl.contact.dist"
 _NO_CONTACT = 1.0  # The distance by which MJX marks an empty place.
 QUICKEST: Any = {
     "xla_backend_optimization_level": 0,
@@ -63,10 +64,12 @@ def _comparable(outputs: Arrays, names: Sequence[str]) -> list[np.ndarray]:
     """
     arrays, rows = [np.asarray(x, float) for x in outputs], []
     for name, x in zip(names, arrays, strict=True):
-        if (found := _CONTACT_PLACE.fullmatch(name)) and f"{found[1]}dist" in names:
-            is_empty = arrays[names.index(f"{found[1]}dist")] >= _NO_CONTACT
-            x = np.where(is_empty.reshape(*is_empty.shape, *[1] * (x.ndim - 2)), 0.0, x)
-        x = np.sort(x, axis=1) if _UNORDERED.search(name) and x.ndim > 1 else x
+        # A state may stack several steps' data, so the axis of the list is known only as the last one of `dist`.
+        distances = arrays[names.index(dist)] if (dist := f"{name.partition('_impl.')[0]}{_DIST}") in names else None
+        if distances is not None and _CONTACT_PLACE.search(name):
+            x = np.where(np.expand_dims(distances >= _NO_CONTACT, tuple(range(distances.ndim, x.ndim))), 0.0, x)
+        axis = 1 if distances is None else distances.ndim - 1
+        x = np.sort(x, axis=axis) if _UNORDERED.search(name) and x.ndim > axis else x
         rows.append(x.reshape(len(x), x.size // len(x)))
     return rows
 

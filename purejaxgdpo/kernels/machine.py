@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 import jax
-import psutil
+import joblib
 
 from purejaxgdpo.kernels.graph import Unsupported
 
@@ -40,8 +40,8 @@ def _features() -> Any:
 
 
 def cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    """Those that this process may use, also in a container or a Slurm job."""
+    return joblib.cpu_count()
 
 
 @functools.cache

@@ -1,11 +1,12 @@
 """A folder of a user's code. Its helper modules are its own, so two projects may each have a `common.py`."""
 
+import ast
 import builtins
 import contextlib
 import itertools
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -22,8 +23,9 @@ _active: list["Project"] = []
 class Project:
     """Its modules are in `sys.modules` only while it is `active`, which any `import` in its code makes it."""
 
-    def __init__(self, folder: Path, roots: Sequence[Path] = ()) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, roots: Sequence[Path] = (), relocate: Callable[[str], str] = str) -> None:
+        """For a run's copy of a project, `relocate` leads from a text that names a file to that file's copy."""
+        self.folder, self.relocate = folder, relocate
         self.roots = list(roots)  # The folders in which its imports were found.
         self.reads = Reads(folder)
         self.scripts: dict[Path, ModuleType] = {}  # The files that were run by their path.
@@ -35,7 +37,11 @@ class Project:
         """From the source itself: bytecode could be stale, and has no place in a run folder."""
         vars(module)["__builtins__"] = self._builtins
         self.reads.add(path)
-        exec(compile(self.code(path), str(path), "exec", dont_inherit=True), vars(module))
+        tree = ast.parse(self.code(path), str(path))
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                node.value = self.relocate(node.value)
+        exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))
 
     def code(self, path: Path) -> bytes:
         return path.read_bytes()

@@ -8,11 +8,10 @@ import itertools
 import sys
 import traceback
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.user_code.opened_files import is_library
@@ -29,7 +28,6 @@ class Source:
     project: Project
     home: Path | None = None  # Its `__file__`, if that is not `path`.
     working_folder: Path | None = None
-    relocate: Callable[[Any], Any] = lambda option: option  # From an option that names a file to that file's copy.
 
     @contextlib.contextmanager
     def running(self, doing: str) -> Iterator[None]:

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, cli, small_toml, summary
+from helpers import ROOT, SMALL, cli, small_toml, summary
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -116,3 +116,19 @@ def test_the_files_of_a_home_stay_neighbours_and_a_far_one_hides_the_home(projec
         assert os.path.relpath(names.of(file), names.of(project)) == os.path.relpath(file, project)
         assert aliases.reveal(str(names.of(file))) == str(file)
         assert Path.home().name not in names.of(file).parts
+
+
+@pytest.mark.parametrize("is_literal", [True, False])
+def test_a_whole_path_in_the_code_leads_to_the_copy_or_is_refused(tmp_path, is_literal):
+    (pay := tmp_path / "data" / "pay.txt").parent.mkdir()
+    pay.write_text("3")
+    place = f'Path("{pay.parent}")' if is_literal else f'Path(*{pay.parent.parts})'
+    code = ENV.replace("Path(__file__).parent", place).replace("float(open(table).read())", "0.0")
+    (tmp_path / "env.py").write_text(code.replace("self, table,", "self,"))
+    assert cli("train", "ppo", *SMALL[2:], "--env", f"{tmp_path}/env.py:Paid", "--out", tmp_path / "run").code == 0
+    pay.write_text("17")
+    result = cli("evaluate", tmp_path / "run", "--json")
+    if is_literal:
+        assert json.loads(result.out)["runs"][0]["rewards"]["near"] == 6
+    else:
+        assert result.code == 2 and "works out that path by itself" in result.err

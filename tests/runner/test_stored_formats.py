@@ -141,7 +141,7 @@ def test_an_edited_file_of_an_earlier_release_is_not_trained_on_and_the_message_
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_an_edited_copy_keeps_its_policy_even_if_it_no_longer_runs(tmp_path, version):
+def test_an_edited_copy_keeps_its_policy_and_is_refused_if_it_no_longer_runs(tmp_path, version):
     stored = STORED / f"format-{version}" / "fork-halfway"
     folder = shutil.copytree(stored, tmp_path / "run")
     code = folder / ("algorithm.py" if version == 1 else "sources/project/my_gdpo.py")
@@ -149,7 +149,7 @@ def test_an_edited_copy_keeps_its_policy_even_if_it_no_longer_runs(tmp_path, ver
     with warnings.catch_warnings(action="error"):
         assert_acts_as_stored(folder, stored)
     code.write_text(code.read_text("utf-8") + "import gone_since\n", "utf-8")
-    with pytest.warns(UserWarning, match="gone_since.*fit the built-in actor"):
+    with pytest.raises(purejaxgdpo.InputError, match=r"gone_since.*up to date"):
         assert_acts_as_stored(folder, stored)
 
 

@@ -1,18 +1,21 @@
 """A recorded robot in MuJoCo's own terms: where its bodies were, what they touched, and its joints by name."""
 
 import copy
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
+from scipy import ndimage
 
 from purejaxgdpo.envs import bodies
 from purejaxgdpo.runner.evaluation.recorder import Recording
 
 TOUCHING = 0.001  # Metres. A resting contact hovers around a distance of 0.
 _FARTHEST = 5.0
+_Shape = mujoco.mjtGeom
 _FREE, _BALL = mujoco.mjtJoint.mjJNT_FREE, mujoco.mjtJoint.mjJNT_BALL
 _POSITIONS = {_FREE: ("x", "y", "z", "qw", "qx", "qy", "qz"), _BALL: ("qw", "qx", "qy", "qz")}
 _SPEEDS = {_FREE: ("x", "y", "z", "rx", "ry", "rz"), _BALL: ("rx", "ry", "rz")}
@@ -27,20 +30,22 @@ class Motion(NamedTuple):
 
 
 def of(recording: Recording) -> Motion | None:
-    if (model := bodies.model(recording.env)) is None or recording.physics.get("qpos", np.zeros(0)).shape[1:] != (
-        model.nq,
-    ):
+    model, positions = bodies.model(recording.env), recording.physics.get("qpos")
+    if model is None or positions is None or positions.shape[1:] != (model.nq,):
         return None
-    model = copy.copy(model)
-    model.opt.enableflags |= mujoco.mjtEnableBit.mjENBL_OVERRIDE
-    model.opt.o_margin = TOUCHING
+    model = _with_geometry(model, recording.start.geometry)
     is_ground = (model.body_weldid == 0)[model.geom_bodyid] & (model.body_mocapid < 0)[model.geom_bodyid]
+    padded = copy.copy(model)
+    padded.opt.enableflags |= mujoco.mjtEnableBit.mjENBL_OVERRIDE
+    padded.opt.o_margin = TOUCHING
     poses, touched = [], np.zeros((2, len(recording.actions), model.ngeom), bool)
     grounds: dict[int, set[int]] = {}
     for step, data in enumerate(_posed(model, recording.physics)):
         poses.append(np.hstack([data.xpos, data.xquat]))
         mujoco.mj_collision(model, data)
-        for pair in data.contact.geom[data.contact.dist < TOUCHING].tolist():
+        pairs = data.contact.geom[data.contact.dist < data.contact.includemargin].tolist()  # These exert a force.
+        mujoco.mj_collision(padded, data)
+        for pair in pairs + data.contact.geom[data.contact.dist < TOUCHING].tolist():
             for geom, other in (pair, pair[::-1]):
                 touched[0, step, geom] = True
                 if is_ground[other]:
@@ -48,13 +53,68 @@ def of(recording: Recording) -> Motion | None:
                     grounds.setdefault(geom, set()).add(other)
     collides = (model.geom_contype | model.geom_conaffinity) > 0
     collides[[*model.pair_geom1, *model.pair_geom2]] = True
+    surfaces = {geom: surface(model, geom) for geom in grounds}
     gaps = [
-        [min(mujoco.mj_geomDistance(model, data, geom, x, _FARTHEST, None) for x in grounds[geom]) for geom in grounds]
+        [min(_gap(model, data, geom, surfaces[geom], ground) for ground in grounds[geom]) for geom in grounds]
         for data in _posed(model, recording.physics)
     ]
     clearance = dict(sorted(zip(grounds, np.maximum(gaps, 0.0).T, strict=True), key=lambda item: item[0]))
     touching = {int(geom): touched[0, :, geom] for geom in np.flatnonzero(collides & ~is_ground)}
     return Motion(model, np.array(poses), touching, {geom: touched[1, :, geom] for geom in clearance}, clearance)
+
+
+def _with_geometry(model: mujoco.MjModel, geometry: Mapping[str, np.ndarray]) -> mujoco.MjModel:
+    own = copy.copy(model)
+    for name, (array,) in geometry.items():
+        getattr(own, name)[:] = array
+    if geometry:  # MuJoCo's shortcuts were worked out for the shapes as they were.
+        own.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE
+        own.geom_rbound[own.geom_rbound > 0] += np.abs(own.geom_size - model.geom_size).sum(axis=1)[own.geom_rbound > 0]
+        own.body_sameframe[:], own.geom_sameframe[:] = 0, 0
+    return own
+
+
+def _gap(model: mujoco.MjModel, data: mujoco.MjData, geom: int, points: np.ndarray, ground: int) -> float:
+    """Over a height field it is the height, since MuJoCo's distance to one gives up after 50 of its cells."""
+    if model.geom_type[ground] != _Shape.mjGEOM_HFIELD:
+        return mujoco.mj_geomDistance(model, data, geom, ground, _FARTHEST, None)
+    field = model.hfield(model.geom_dataid[ground])
+    points = data.geom_xpos[geom] + points @ data.geom_xmat[geom].reshape(3, 3).T
+    points = (points - data.geom_xpos[ground]) @ data.geom_xmat[ground].reshape(3, 3)
+    cells = (points[:, [1, 0]] / field.size[[1, 0]] + 1) / 2 * (np.array(field.data.shape) - 1)
+    return np.min(points[:, 2] - field.size[2] * ndimage.map_coordinates(field.data, cells.T, order=1, mode="nearest"))
+
+
+def surface(model: mujoco.MjModel, geom: int) -> np.ndarray:
+    """Points on a shape, in its own frame."""
+    size = model.geom_size[geom]
+    turn, tilt = np.meshgrid(np.linspace(0, 2 * np.pi, 17), np.linspace(-np.pi / 2, np.pi / 2, 10))
+    ball = np.stack([np.cos(turn) * np.cos(tilt), np.sin(turn) * np.cos(tilt), np.sin(tilt)], -1).reshape(-1, 3)
+    ends = np.sign(ball) * [0, 0, size[1]]
+    match _Shape(int(model.geom_type[geom])):
+        case _Shape.mjGEOM_SPHERE:
+            return ball * size[0]
+        case _Shape.mjGEOM_CAPSULE:
+            return ball * size[0] + ends
+        case _Shape.mjGEOM_ELLIPSOID:
+            return ball * size
+        case _Shape.mjGEOM_CYLINDER:
+            return ball * [size[0], size[0], 0] + ends
+        case _Shape.mjGEOM_MESH:
+            start, count = model.mesh_vertadr[model.geom_dataid[geom]], model.mesh_vertnum[model.geom_dataid[geom]]
+            return model.mesh_vert[start : start + count : 1 + count // 500]
+    return np.array(list(itertools.product((-1, 1), repeat=3))) * size
+
+
+def floor(model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray] | None:
+    """The position and the quaternion of its first plane."""
+    planes = np.flatnonzero(model.geom_type == _Shape.mjGEOM_PLANE)
+    if not len(planes):
+        return None
+    data, quaternion = mujoco.MjData(model), np.zeros(4)
+    mujoco.mj_kinematics(model, data)
+    mujoco.mju_mat2Quat(quaternion, data.geom_xmat[planes[0]])
+    return data.geom_xpos[planes[0]].copy(), quaternion
 
 
 def _posed(model: Any, physics: Mapping[str, np.ndarray]) -> Iterator[Any]:

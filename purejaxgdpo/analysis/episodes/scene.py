@@ -1,5 +1,6 @@
 """A MuJoCo model in trimesh's viewer, which is one offline page on three.js. watch.js moves its bodies."""
 
+import hashlib
 from typing import Any
 
 import mujoco
@@ -29,8 +30,15 @@ def viewer(model: Any) -> dict[str, Any]:
         pose[:3, 3] = model.geom_pos[geom]
         scene.graph.update(f"geom{geom}", f"body{model.geom_bodyid[geom]}", matrix=pose, geometry=name)
         colors[f"geom{geom}"] = rgba[geom].astype(float).round(3).tolist()
-    planes = model.geom_pos[model.geom_type == _Shape.mjGEOM_PLANE]
-    return {"page": notebook.scene_to_html(scene), "colors": colors, "floor": planes[0, 2] if len(planes) else None}
+    floor = np.concatenate(plane).tolist() if (plane := motion.floor(model)) else None
+    return {"page": notebook.scene_to_html(scene), "colors": colors, "floor": floor}
+
+
+def signature(model: mujoco.MjModel) -> bytes:
+    """Models with the same one can share a viewer."""
+    shapes = ("geom_type", "geom_size", "geom_pos", "geom_quat", "geom_rgba", "mesh_vert", "hfield_size", "hfield_data")
+    arrays = [*(getattr(model, name) for name in shapes), *(motion.floor(model) or ())]
+    return hashlib.sha256(b"".join([model.names, *(array.tobytes() for array in arrays)])).digest()
 
 
 def _shape(model: Any, geom: int) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
+import mujoco
 import numpy as np
 import pandas as pd
 
@@ -68,8 +69,11 @@ def of(recording: Recording, moved: Motion | None) -> pd.DataFrame:
         add("position", positions, recording.physics["qpos"].T)
         add("speed", speeds, recording.physics["qvel"].T)
         if (torques := recording.physics.get("qfrc_actuator")) is not None:
-            is_hinged = moved.model.jnt_type[moved.model.dof_jntid] != 0  # Nothing drives a free joint.
+            is_hinged = moved.model.jnt_type[moved.model.dof_jntid] != 0  # A free joint has no motor.
             add("torque", np.array(speeds)[is_hinged], torques.T[is_hinged])
+        if (forces := recording.physics.get("actuator_force")) is not None:
+            is_off_joints = moved.model.actuator_trntype != mujoco.mjtTrn.mjTRN_JOINT.value  # Such as a propeller.
+            add("force", np.array(motion.actuator_names(moved.model))[is_off_joints], forces.T[is_off_joints])
         geoms = dict(zip(moved.touching, motion.geom_names(moved.model, list(moved.touching)), strict=True))
         add("contact", geoms.values(), (x.astype(int) for x in moved.touching.values()))
         add("clearance", map(geoms.get, moved.clearance), (x.astype(np.float32) for x in moved.clearance.values()))

@@ -118,8 +118,13 @@ class View {
     Object.assign(squares, { wrapS: THREE.RepeatWrapping, wrapT: THREE.RepeatWrapping, needsUpdate: true }).repeat.set(12, 12);
     const ground = new THREE.MeshBasicMaterial({ map: squares, transparent: true });
     this.grid = new THREE.Mesh(new THREE.PlaneGeometry(12 * this.tile, 12 * this.tile), ground);
-    this.grid.position.z = floor ?? 0;
-    if (floor !== null) scene.add(this.grid);
+    this.floor = new THREE.Group().add(this.grid);
+    if (floor !== null) {
+      const [x, y, z, w, ...axis] = floor;
+      this.floor.position.set(x, y, z);
+      this.floor.quaternion.set(...axis, w);
+      scene.add(this.floor);
+    }
     this.bodies = Array.from({ length: poses[0].length / 7 }, (_, body) => scene.getObjectByName(`body${body}`));
     Object.assign(camera, { fov: 35, near: size / 50, far: size * 100 }).updateProjectionMatrix();
     camera.up.set(0, 0, 1);
@@ -160,7 +165,8 @@ class View {
     });
     // The robot stays at the origin and the world moves, so that the camera is the user's alone.
     this.inside.scene.position.copy(new THREE.Vector3(...middle).negate());
-    [this.grid.position.x, this.grid.position.y] = middle.map((x) => this.tile * Math.round(x / this.tile));
+    const onFloor = new THREE.Vector3(...middle).sub(this.floor.position).applyQuaternion(this.floor.quaternion.clone().conjugate());
+    this.grid.position.copy(onFloor.setZ(0).divideScalar(this.tile).round().multiplyScalar(this.tile));
     if (camera.parent) camera.removeFromParent();
     camera.lookAt(controls.target);
     this.inside.render();

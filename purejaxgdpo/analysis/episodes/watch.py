@@ -25,7 +25,7 @@ def write(recordings: Mapping[str, Recording], path: Path) -> None:
         moved = motion.of(recording)
         episodes.append({"label": label, **_episode(recording, moved)})
         if moved:
-            if (signature := moved.model.names + moved.model.geom_size.tobytes()) not in viewers:
+            if (signature := scene.signature(moved.model)) not in viewers:
                 viewers[signature] = scene.viewer(moved.model)
             episodes[-1] |= {"viewer": list(viewers).index(signature), **_poses(moved)}
     has_clock = all(recording.seconds for recording in recordings.values())
@@ -50,6 +50,7 @@ def _episode(recording: Recording, moved: Motion | None) -> dict[str, Any]:
         f"Joint {kind}s ({unit})": {name: x for name, x in _under(rows, kind).items() if name in hinges}
         for kind, unit in _JOINT_UNITS.items()
     }
+    choices["Forces of other actuators (N or N·m)"] = _under(rows, "force")
     choices |= {"Actions": _under(rows, "action"), "Observation": {} if moved else _under(rows, "observation")}
     feet = gait.feet(moved, seconds) if moved else []
     return {

@@ -1,13 +1,13 @@
 """Drawing a MuJoCo model without OpenGL."""
 
 import contextlib
-import itertools
 
 import mujoco
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from scipy import spatial
+from scipy.spatial.transform import Rotation
 
 from purejaxgdpo.analysis.episodes import motion
 
@@ -17,33 +17,13 @@ _GROUND = "#c9ced6"
 class PhysicsScene:
     """A MuJoCo model's shapes as flat outlines, far ones first, from a camera that follows the robot."""
 
-    _PLANE, _HEIGHT_FIELD, _SPHERE, _CAPSULE, _ELLIPSOID, _CYLINDER, _BOX, _MESH = range(8)
-
     def __init__(self, moved: motion.Motion) -> None:
         self.model, self.data, self.poses = moved.model, mujoco.MjData(moved.model), moved.poses
-        solid = (geom for geom in motion.visible_geoms(self.model) if self.model.geom_type[geom] >= self._SPHERE)
-        self.clouds = {geom: self._cloud(geom) for geom in solid}
+        is_solid = self.model.geom_type >= mujoco.mjtGeom.mjGEOM_SPHERE.value
+        self.clouds = {g: motion.surface(self.model, g) for g in motion.visible_geoms(self.model) if is_solid[g]}
+        self.floor = motion.floor(self.model)
         self.extent = 0.0
         self.view = np.eye(3)
-
-    def _cloud(self, geom: int) -> np.ndarray:
-        """Points on a shape's surface, in its own frame."""
-        kind, size = self.model.geom_type[geom], self.model.geom_size[geom]
-        turn, tilt = np.meshgrid(np.linspace(0, 2 * np.pi, 17), np.linspace(-np.pi / 2, np.pi / 2, 10))
-        ball = np.stack([np.cos(turn) * np.cos(tilt), np.sin(turn) * np.cos(tilt), np.sin(tilt)], -1).reshape(-1, 3)
-        ends = np.sign(ball) * [0, 0, size[1]]
-        if kind == self._MESH:
-            start, count = (
-                array[self.model.geom_dataid[geom]] for array in (self.model.mesh_vertadr, self.model.mesh_vertnum)
-            )
-            return self.model.mesh_vert[start : start + count : 1 + count // 500]
-        shapes = {
-            self._SPHERE: ball * size[0],
-            self._CAPSULE: ball * size[0] + ends,
-            self._ELLIPSOID: ball * size,
-            self._CYLINDER: ball * [size[0], size[0], 0] + ends,
-        }
-        return shapes.get(kind, np.array(list(itertools.product((-1, 1), repeat=3))) * size)
 
     def __call__(self, axis: Axes, step: int) -> None:
         motion.place(self.model, self.data, self.poses[step])
@@ -59,7 +39,10 @@ class PhysicsScene:
         tile = 2.0 ** np.round(np.log2(self.extent / 3))
         lines, ends = tile * np.arange(-12, 13), tile * np.array([-12, 12])
         grid = [[(a, b, 0) for b in ends] for a in lines] + [[(b, a, 0) for b in ends] for a in lines]
-        floor = np.array(grid) + np.append(tile * np.round(self.center[:2] / tile), self.floor)
+        origin, quaternion = self.floor or (np.array([0, 0, self.lowest]), np.array([1.0, 0, 0, 0]))
+        tilt = Rotation.from_quat(quaternion, scalar_first=True)
+        nearest = tile * np.round(tilt.inv().apply(self.center - origin) / tile) * [1, 1, 0]
+        floor = origin + (np.array(grid) + nearest) @ tilt.as_matrix().T
         axis.add_collection(LineCollection(list(((floor - self.center) @ self.view.T)[..., :2]), color=_GROUND, lw=0.7))
 
         seen = {geom: (cloud - self.center) @ self.view.T for geom, cloud in clouds.items()}
@@ -85,5 +68,5 @@ class PhysicsScene:
         right = np.array([np.cos(turn), np.sin(turn), 0])
         ahead = np.array([-np.sin(turn) * np.cos(tilt), np.cos(turn) * np.cos(tilt), -np.sin(tilt)])
         self.view = np.stack([right, np.cross(right, ahead), ahead])
-        self.extent, self.floor = 0.8 * size.max(), min(0.0, robot[:, 2].min())
+        self.extent, self.lowest = 0.8 * size.max(), min(0.0, robot[:, 2].min())
         self.center = (robot.min(axis=0) + robot.max(axis=0)) / 2

@@ -17,7 +17,7 @@ from jax.interpreters import partial_eval
 from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs import endings, task_terms
+from purejaxgdpo.envs import endings, robots, task_terms
 from purejaxgdpo.envs.adapters import brax_tasks, logs, robot_metrics
 from purejaxgdpo.envs.backends import physics, warp
 from purejaxgdpo.envs.options import DEFAULT_LIMIT, Maker, Options, defaults_of
@@ -79,7 +79,7 @@ class BraxEnv(Env):
 
     def pushed(self, state: Any, velocity: Array) -> Any:
         name = "data" if hasattr(state, "data") else "pipeline_state"
-        model = getattr(getattr(self.source, "sys", self.source), "mj_model", None)
+        model = robots.mujoco_model(self.source)
         if model is None or not any(hasattr(getattr(state, name, None), speeds) for speeds in ("qvel", "qd")):
             raise InputError("push needs a MuJoCo model, and its physics in `state.data` or `state.pipeline_state`.")
         return state.replace(**{name: pushes.of_robot(model, getattr(state, name), velocity)})
@@ -147,7 +147,7 @@ class BraxEnv(Env):
             raise InputError(
                 f"{option} would have no effect: the physics of a step doesn't read the model's "
                 f"{' or '.join(unread) if each else 'changed arrays'}. Either nothing depends on that, or the step "
-                "holds a model from when it was built, and must read `self.sys` or `self._mjx_model` instead."
+                "holds a model from when it was built, and must read it from its attribute instead."
             )
 
     def check_randomizer(self, each: bool) -> None:

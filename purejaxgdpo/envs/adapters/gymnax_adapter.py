@@ -13,7 +13,7 @@ from gymnax.environments.environment import Environment
 from jax import Array
 
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.core.jax_helpers import is_key
+from purejaxgdpo.core.jax_helpers import is_key, named_leaves
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs import endings, task_terms
 from purejaxgdpo.envs.adapters import episode_length, foreign_spaces, logs
@@ -169,7 +169,7 @@ class GymnaxEnv(Env):
         observation = logs.last_seen(terminated | truncated, observation, final)
         reward, terms, others = logs.split(reward, logs.measurements(info), info)
         if not isinstance(metrics := info.get("metrics", {}), Mapping):
-            raise InputError("info['metrics'] must be a dict from each metric's name to a scalar.")
+            metrics = named_leaves({"metrics": metrics})  # gymnax allows any `info`, so they are numbered.
         self.only_metrics = list(metrics := logs.scalars(metrics))
         return Step(after, observation, terms, terminated, truncated, reward, others | metrics)
 

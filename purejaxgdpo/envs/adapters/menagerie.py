@@ -3,8 +3,10 @@
 import contextlib
 import os
 import re
+import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,6 +30,20 @@ def folder(options: Options) -> Path | None:
     return None
 
 
+def commit(path: Path) -> str | None:
+    """None unless the folder is a clone."""
+    if not ((path / ".git").exists() and shutil.which("git")):
+        return None
+    return subprocess.run(["git", "-C", path, "rev-parse", "HEAD"], capture_output=True, text=True).stdout.strip()
+
+
+def _check_commit(path: Path, options: Options, pinned: str) -> None:
+    expected = options.stored.get("menagerie_commit") if options.stored else pinned
+    if expected and (found := commit(path)) and found != expected:
+        whose = "the run began with" if options.stored else "Playground was made for"
+        warnings.warn(f"{path} is at commit {found}, and {whose} {expected}. Its robots may differ.", stacklevel=2)
+
+
 @contextlib.contextmanager
 def in_use(name: str, options: Options) -> Iterator[Path | None]:
     """Has Playground look there, if it has been imported. Gives the folder."""
@@ -46,7 +62,8 @@ def in_use(name: str, options: Options) -> Iterator[Path | None]:
     )
     try:
         with jax_helpers.patched(mjx_env, "MENAGERIE_PATH", path):
-            yield chosen
+            yield Path(path) if path.exists() else None
+        _check_commit(Path(path), options, mjx_env.MENAGERIE_COMMIT_SHA)
     except (subprocess.CalledProcessError, FileNotFoundError, ValueError) as error:
         lacking = re.search(r"Error opening file '?([^'\n]+)|No such file or directory: '(.*menagerie.*)'", str(error))
         if not path.exists() and (lacking or "git" in str(error)):

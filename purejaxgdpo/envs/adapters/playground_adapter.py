@@ -69,6 +69,8 @@ def _build(name: str, options: Options) -> Env:
     with contextlib.redirect_stdout(sys.stderr), brax_adapter.quiet_loading():
         source = _load(registry, name, config, overrides)
         own_randomizer = registry.get_domain_randomizer(name) if options.randomize is True else None
+    if overrides.get("impl") == "warp" and "njmax" in config:  # Only now, since some tasks set it while they load.
+        source._config.njmax = overrides.get("njmax", max(source._config.njmax, warp.constraint_rows(source.mj_model)))
     randomizer = randomization.randomizer(options.randomize, own_randomizer)
     limit = options.max_steps or int(config.episode_length)
     measure, units = robot_metrics.of_playground(source, limit, options.stored)

@@ -23,6 +23,7 @@ from purejaxgdpo.envs.sim2real.randomization import unwrapped
 
 OVERFLOW = "warp_overflow"  # The metric: 1 on a step that lost contacts or constraints.
 _CONTACTS_PER_WORLD = 48  # Warp's own guess for a robot on a plane.
+_MOST_ROWS = 512
 _worlds = jax.make_user_context(0)  # How many environments are being traced together. `jit` traces again for another.
 
 
@@ -68,6 +69,16 @@ def working_memory(model: Any, state: Any, worlds: int) -> int:
             total += _grown(sizes["naccdmax"]) * (16 * (10 + 2 * rounds) + 20 * (6 + 5 * rounds) + 96)
         total += 4 * worlds * (6 * sizes["njmax"] + 2 * (getattr(model, "nv", 0) + 16) ** 2)
     return total
+
+
+def constraint_rows(model: Any) -> int:
+    """As many as MJX keeps for every possible contact and limit. A hand's thousands never act at once."""
+    from mujoco import mjx
+
+    try:
+        return min(jax.eval_shape(lambda: mjx.make_data(model, impl="jax"))._impl.nefc, _MOST_ROWS)
+    except NotImplementedError:  # It has shapes that only Warp can collide.
+        return _MOST_ROWS
 
 
 def take_over(source: Any) -> bool:

@@ -27,6 +27,8 @@ def fit(
 ) -> Reading:
     """`logged` is in the order of preference. `dt` is the one factor but 1 that constants alone can be given."""
     found = formulas.as_sum(reward, logged, offered)
+    if not found.factors and samples is not None and (inner := formulas.unguarded(reward)) is not reward:
+        found = formulas.as_sum(inner, logged, offered) + Sum(unlogged=True)  # The samples tell how often it holds.
     if len(found.factors) == 1 and not found.unlogged and len(logged) > 2:  # A logged total may hide its parts.
         parts = fit(reward, {name: x for name, x in logged.items() if name not in found.factors}, offered, samples, dt)
         if len(parts.factors) > 1 and (parts.dormant or not parts.residual):

@@ -24,6 +24,11 @@ from purejaxgdpo.envs.wrappers import OwnClock, with_action_repeat, with_runtime
 from purejaxgdpo.kernels import cache
 
 _SHORT_EPISODE = 24  # Of the comparison, so that it reaches the limit before a robot falls.
+_APIS = (
+    "It must return a gymnax environment, a Brax or Playground environment, or a purejaxgdpo.envs.Env. For another "
+    "JAX library, write an Env whose reset and step call it (see docs/your-environment.md). One that steps in Python "
+    "or NumPy has to be written in JAX first."
+)
 
 
 class _Adapted(NamedTuple):
@@ -63,7 +68,13 @@ class Foreign:
                 return (adapted := self._adapted(way, self.options)), self._reading(adapted, way)
             except Exception as error:  # The user's code may fail in any way without the wrappers that it counts on.
                 errors.append(error)
-        raise errors[0]
+        libraries = {kind.__module__.partition(".")[0] for kind in type(self.source).__mro__}
+        if isinstance(errors[0], InputError) or libraries & {"gymnax", "brax", "mujoco_playground"}:
+            raise errors[0]
+        calls = "reset(key, params) and step(key, state, action, params)"
+        calls = calls if _takes_a_key(self.source) else "reset(key) and step(state, action)"
+        problem = f"{type(self.source).__name__} was called as {calls}, which gave {errors[0]!r}. If its API is another"
+        raise TypeError(f"{problem}, the function can't return it. {_APIS}").with_traceback(errors[0].__traceback__)
 
     def _ways(self) -> Iterator[Sequence[str]]:
         """The usual one, and then those that could make a difference."""
@@ -155,12 +166,7 @@ class Foreign:
         elif all(hasattr(stack.source, name) for name in ("reset", "step", "action_size")):
             adapted = self._brax(stack, options, randomizes)
         else:
-            raise InputError(
-                f"The function returned {type(self.source).__name__}. It must return a gymnax environment, a Brax or "
-                "Playground environment, or a purejaxgdpo.envs.Env. For another JAX library, write an Env whose reset "
-                "and step call it (see docs/your-environment.md). One that steps in Python or NumPy has to be written "
-                "in JAX first."
-            )
+            raise InputError(f"The function returned {type(self.source).__name__}. {_APIS}")
         env, source = adapted.env, adapted.stack.source
         env.critic_only = getattr(source, "critic_only", Env.critic_only)
         env.critic_only = env.critic_only if options.critic_only is None else options.critic_only

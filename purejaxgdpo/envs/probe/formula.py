@@ -235,6 +235,14 @@ def as_sum(reward: Value, logged: Mapping[str, Value], offered: Collection[str])
     return part(reward, 1.0, 0)
 
 
+def unguarded(reward: Value) -> Value:
+    """The x of `where(is_broken, −10, x)`, or of several such guards."""
+    match reward:
+        case Node("select_n", (_, float(), Node() as inner) | (_, Node() as inner, float())):
+            return unguarded(inner)
+    return reward
+
+
 def is_idle(value: Value) -> bool:
     """A log that no step changes."""
     return isinstance(value, float) or value.operation == "input"

@@ -84,14 +84,24 @@ def of_models(models: Callable[[Any, Array], tuple[Any, Any]]) -> Randomizer:
 
 
 def model_of(source: Any) -> Any:
-    return getattr(unwrapped(source), _model_attribute(unwrapped(source)))
+    return next(iter(_models(source).values()))
 
 
-def _model_attribute(source: Any) -> str:
-    for name in ("sys", "_mjx_model"):
-        if name in vars(source):
-            return name
-    raise InputError("To change its physics, an environment needs a model: Brax's `sys` or Playground's `_mjx_model`.")
+def _models(source: Any) -> dict[str, Any]:
+    """The attributes that hold its Brax or MJX model."""
+    kinds = {
+        name: (type(x).__module__.partition(".")[0], type(x).__name__) for name, x in vars(unwrapped(source)).items()
+    }
+    names = [name for name, kind in kinds.items() if kind in (("brax", "System"), ("mujoco", "Model"))]
+    models = {name: vars(unwrapped(source))[name] for name in names}
+    declared = next((models[name] for name in ("sys", "_mjx_model") if name in models), None)
+    models = {name: x for name, x in models.items() if declared is None or x is declared}
+    if len(set(map(id, models.values()))) != 1:
+        found = f"several: {', '.join(models)}. Call the one that it steps `sys`" if models else "none"
+        raise InputError(
+            f"To change its physics, an environment needs a Brax or MJX model as an attribute. It has {found}."
+        )
+    return models
 
 
 def draw(source: Any, chosen: Ranges, key: Array) -> dict[str, Array]:
@@ -108,7 +118,7 @@ def draw(source: Any, chosen: Ranges, key: Array) -> dict[str, Array]:
 def varied(source: Any, factors: Mapping[str, Array]) -> Any:
     """A copy of a Brax or Playground environment, wrappers included, whose model has the factors applied."""
     model = _vary_mujoco(model_of(source), factors)
-    is_brax = _model_attribute(source.unwrapped) == "sys"
+    is_brax = type(model).__name__ == "System"
     return _with_model(source, _vary_brax(model, factors, source.backend) if is_brax else model)
 
 
@@ -131,8 +141,8 @@ def with_attributes(source: Any, attributes: Mapping[str, Any]) -> Any:
 
 
 def _with_model(source: Any, model: Any) -> Any:
-    inner = source.unwrapped
-    changes = {_model_attribute(inner): model}
+    inner = unwrapped(source)
+    changes = dict.fromkeys(_models(source), model)
     if getattr(getattr(inner, "_get_obs", None), "__module__", "").startswith("brax.envs."):
         changes["_get_obs"] = inner._get_obs  # Brax's humanoids observe the model's masses, which a real robot can't.
     return with_attributes(source, changes)

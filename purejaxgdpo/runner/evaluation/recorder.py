@@ -20,6 +20,14 @@ from purejaxgdpo.runner.training import program
 _STEPS_AT_ONCE = 100
 
 
+class Start(NamedTuple):
+    """An episode before its first step. Each array has one row."""
+
+    physics: dict[str, np.ndarray]
+    states: Any
+    geometry: dict[str, np.ndarray]  # As `bodies.geometry`.
+
+
 class Recording(NamedTuple):
     """Each array has a row for each step. The state is that after it, and the observation that before it."""
 
@@ -34,11 +42,11 @@ class Recording(NamedTuple):
     physics: dict[str, np.ndarray]  # As `bodies.physics`.
     states: Any  # The environment's own, if they were asked for.
     next_observations: np.ndarray
-    start: tuple[dict[str, np.ndarray], Any]  # The physics and the state before the first step, as one row.
+    start: Start
 
     def from_the_start(self) -> "Recording":
         """With a first row for the reset, in which nothing is done or paid."""
-        (physics, states), rows = self.start, self[1:-1]
+        (physics, states, _), rows = self.start, self[1:-1]
         blank = self._with_rows(jax.tree.map(lambda x: np.zeros_like(x[:1]), rows))
         first = blank._replace(physics=blank.physics | physics, states=states, next_observations=self.observations[:1])
         return self._with_rows(jax.tree.map(lambda *x: np.concatenate(x), first[1:-1], rows))
@@ -83,9 +91,12 @@ class Recorder:
         key = training.evaluation_key(jax.random.key(case.seed))
         return self.saved(case.arrays, case.floats, case.preference), key
 
-    def _begin_trial(self, case: Case) -> tuple[episodes.Trial, Any]:
+    def _begin_trial(self, case: Case) -> tuple[episodes.Trial, Start]:
         trial = episodes.begin_trial(self.env, *self._policy_and_key(case), jnp.arange(1), 1)
-        return trial, jax.vmap(self._scene, axis_size=1)(trial.episodes.state)
+        return trial, jax.vmap(self._start, axis_size=1)(trial.episodes.state)
+
+    def _start(self, state: Any) -> Start:
+        return Start._make((*self._scene(state), bodies.geometry(self.env, state)))
 
     def _play_on(self, case: Case, trial: episodes.Trial) -> tuple[episodes.Trial, Any]:
         def one_step(before: episodes.Trial) -> tuple[episodes.Trial, Any]:

@@ -34,7 +34,7 @@ __all__ = ["TrainedPolicy", "load_policy"]
 def _no_checkpoint(folder: Folder, whose: str) -> InputError:
     return InputError(
         f"{folder.path} has no checkpoint {whose} yet. If it is still training, wait for one; "
-        f"otherwise run `purejaxgdpo resume {folder.path}`."
+        f"otherwise run `{folder.resume_command}`."
     )
 
 

@@ -12,7 +12,16 @@ import tomli_w
 
 from purejaxgdpo.core import aliases
 from purejaxgdpo.core.errors import InputError, match_keys, plain
-from purejaxgdpo.core.settings import Count, NonNegative, Positive, Range, coerce, coerced, field_types
+from purejaxgdpo.core.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    Range,
+    coerce,
+    coerced,
+    field_types,
+    refuse_decimal_commas,
+)
 from purejaxgdpo.runner.storage.migration import records as migration
 
 MAX_RUNS = 100_000
@@ -118,9 +127,7 @@ def read(path: Path) -> Experiment:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from error
-    # Valid TOML, but four whole numbers where two decimals were meant.
-    if commas := re.search(r"^[^#\n]*\[ *\d+,\d+(, +\d+,\d+)+ *\].*", text, re.MULTILINE):
-        raise InputError(f"{path}: `{commas[0].strip()}` seems to have decimal commas. Write 0.5, not 0,5.")
+    refuse_decimal_commas(text, str(path))
     return revealed(loads(text, path), path.parent)
 
 

@@ -4,6 +4,7 @@ import csv
 import itertools
 import os
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -78,6 +79,13 @@ class Table:
             warnings.warn(f"{notice} They are kept in {place}, and will be computed again.", stacklevel=2)
         if self.path.exists():
             self._write(self.path, self.columns, is_saved)
+
+    def report_gaps(self, expected: Mapping[int, int]) -> None:
+        """`expected` is the least number of rows of each run."""
+        found = Counter(int(row[0]) for row in self._rows())
+        if missing := sum(max(count - found[run], 0) for run, count in expected.items()):
+            notice = f"{self.path} lacks {missing:,} rows from before the last checkpoint, so its curves have a gap."
+            warnings.warn(notice, stacklevel=2)
 
     def _is_whole(self, row: list[str]) -> bool:
         return len(row) == len(self.columns) and row[0].isdecimal() and row[2].isdecimal()

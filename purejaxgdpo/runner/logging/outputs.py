@@ -59,6 +59,8 @@ class Outputs:
         """Go back to the checkpoints. An evaluation comes after its checkpoint, so one at that update is made again."""
         checkpoints.clear_ahead(self.folder, waves)
         self.metrics.rewind({run: wave.update for wave in waves for run in wave.runs}, self.folder)
+        ends = {run: end or wave.update for wave in waves for run, end in zip(wave.runs, wave.diverged_at, strict=True)}
+        self.metrics.report_gaps({run: end // self.settings.log_every for run, end in ends.items()})
         evaluated = {
             run: wave.update - (wave.results is None and wave.update != wave.extended_at)
             for wave in waves

@@ -95,7 +95,7 @@ class WandbLog:
         self.tasks.put(None)
         while self._is_working():
             self.thread.join(0.05)
-        rest = f"metrics.csv has everything, and `purejaxgdpo resume {self.folder.path}` sends the rest."
+        rest = f"metrics.csv has everything, and `{self.folder.resume_command}` sends the rest."
         if self.thread.is_alive():
             warnings.warn(f"Weights & Biases is not answering. {rest}", stacklevel=2)
         elif self.owed:

@@ -68,7 +68,7 @@ def resumable(folder: Folder) -> list[Wave]:
     if not waves and (folder.summary.exists() or any(folder.policies.glob("wave-*/update-*"))):
         raise InputError(
             f"{folder.checkpoints} is missing or holds no sound checkpoint, so there is nothing to go on from. "
-            f"Nothing was changed. Put it back, or train anew: `purejaxgdpo sweep {folder.experiment} --out NEW`."
+            f"Nothing was changed. Put it back, or train anew: `{folder.sweep_command}`."
         )
     return waves
 

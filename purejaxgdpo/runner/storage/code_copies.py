@@ -68,10 +68,10 @@ class Copies:
     def __init__(self, folder: Folder, entry: Mapping[str, Any]) -> None:
         self.folder, self.files, self.entries = folder, entry["files"], entry["projects"]
         self.loose = entry.get("loose", {})  # Copies whose helpers and assets are still the originals.
-        self.projects = {
-            home: Project(_copy_of(folder, home), [_copy_of(folder, root) for root in project["imports_from"]])
-            for home, project in self.entries.items()
-        }
+        self.projects = {}
+        for home, project in self.entries.items():
+            roots = [_copy_of(folder, root) for root in project["imports_from"]]
+            self.projects[home] = Project(_copy_of(folder, home), roots, self._relocate)
 
     def open(self, original: Path) -> Source:
         if name := self.loose.get(str(original)):
@@ -85,25 +85,30 @@ class Copies:
         if working_folder := self.entries[home]["working_folder"]:
             working_folder = _copy_of(self.folder, working_folder)
             working_folder.mkdir(parents=True, exist_ok=True)
-        return Source(_copy_of(self.folder, original), self.projects[home], None, working_folder, self._relocate)
+        return Source(_copy_of(self.folder, original), self.projects[home], None, working_folder)
 
-    def _relocate(self, option: Any) -> Any:
-        if isinstance(option, list):
-            return list(map(self._relocate, option))
-        is_path = isinstance(option, str) and len(Path(option).parts) > 1
-        is_copied = is_path and any(Path(file).is_relative_to(option) for file in self.files)
-        return str(_copy_of(self.folder, option)) if is_copied else aliases.reveal(option, self.folder.sources)
+    def _relocate(self, text: str) -> str:
+        if not text.startswith(("/", "~/")) or len((path := Path(text).expanduser()).parts) < 2:
+            return text
+        for stored in aliases.spellings(path):
+            if any(Path(file).is_relative_to(stored) for file in self.files):
+                return str(_copy_of(self.folder, stored)) + "/" * text.endswith("/")
+        return aliases.reveal(text, self.folder.sources)
 
     def report_changes(self) -> None:
         """An original that is gone needs no word: the folder may just be on another machine."""
-        read = {str(path) for project in self.projects.values() for path in project.reads.stamps}
+        read = {path for project in self.projects.values() for path in project.reads.stamps}
         for name, digest in self.files.items():
             original, copy = Path(aliases.reveal(name)), _copy_of(self.folder, name)
             if not copy.is_file() or _digest(copy) != digest:
                 warnings.warn(f"{copy} was edited or removed, so the run may not be what it was.", stacklevel=2)
             if original.is_file() and _digest(original) != digest:
-                effect = "Its code reads it by that full path" if str(original) in read else "The run uses its own copy"
-                warnings.warn(f"{original} has changed since the run began. {effect}.", stacklevel=2)
+                if original in read and not (copy.is_file() and _digest(original) == _digest(copy)):
+                    raise InputError(
+                        f"{original} has changed since the run began, and the run's code works out that path by "
+                        f"itself. Put the file back from {copy}, or have the copy of your code read that."
+                    )
+                warnings.warn(f"{original} has changed since the run began. The run uses its own copy.", stacklevel=2)
 
 
 def _copy_of(folder: Folder, original: Path | str) -> Path:

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import shlex
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -128,6 +129,14 @@ class Folder:
     def teachers(self) -> Path:
         return self.path / "teachers"
 
+    @property
+    def resume_command(self) -> str:
+        return shlex.join(["purejaxgdpo", "resume", str(self.path)])
+
+    @property
+    def sweep_command(self) -> str:
+        return shlex.join(["purejaxgdpo", "sweep", str(self.experiment), "--out", "NEW"])
+
     def founding_files(self) -> dict[Path, bytes]:
         """All that is needed to rebuild its runs, by their paths inside the folder."""
         paths = [self.record, self.experiment, *self.path.glob("*.py"), *self.sources.rglob("*")]
@@ -168,7 +177,7 @@ class Folder:
 
     def refuse_if_used(self) -> None:
         if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
-            hint = f", or continue it with `purejaxgdpo resume {self.path}`" if self.record.exists() else ""
+            hint = f", or continue it with `{self.resume_command}`" if self.record.exists() else ""
             raise InputError(f"{self.path} already exists, and is never overwritten. Choose another --out{hint}.")
 
     def discard(self, keep_folder: bool) -> None:

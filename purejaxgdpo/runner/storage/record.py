@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Mapping, Sequence
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from purejaxgdpo import user_code
 from purejaxgdpo.core import budget, rewards, training
 from purejaxgdpo.core.aliases import Aliases
 from purejaxgdpo.envs import description, registry, robots
+from purejaxgdpo.envs.adapters import menagerie
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.probe import reading
 from purejaxgdpo.envs.protocol import runtime
@@ -122,7 +124,8 @@ def _program(algorithm: Algorithm, run: Run) -> dict[str, Any]:
         "physics_precision": runtime(run.env).precision or run.fields.matmul_precision,
         "warp": runtime(run.env).on_warp,
         "mirror": run.env.policy_mirror is not None,
-        "menagerie": Aliases().hide(runtime(run.env).menagerie),
+        "menagerie": Aliases().hide(meshes := runtime(run.env).menagerie),
+        "menagerie_commit": meshes and menagerie.commit(Path(meshes)),
         "updates": run.updates,
         "warmup_updates": budget.warmup_updates(run.config, run.env),
         "steps_per_update": run.steps_per_update,

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
@@ -81,7 +82,7 @@ class Stored:
         except InputError as error:
             raise InputError(
                 f"{error}. If it was written for an earlier release, bring that copy up to date as CHANGELOG.md shows, "
-                f"or start a new run with --init-from {self.folder.path}."
+                f"or start a new run with --init-from {shlex.quote(str(self.folder.path))}."
             ) from error
 
     def plan(self) -> Plan:

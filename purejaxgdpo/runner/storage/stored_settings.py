@@ -38,7 +38,7 @@ def read(folder: Folder, record: Mapping[str, Any], to_train: bool = False) -> E
 def object_to_edit(folder: Folder, edit: str, to_train: bool) -> None:
     message = (
         f"{folder.experiment} was edited after the run began ({edit}), and a run keeps its settings. Undo the edit; "
-        f"to train the edited one, first run `purejaxgdpo sweep {folder.experiment} --out NEW`."
+        f"to train the edited one, first run `{folder.sweep_command}`."
     )
     if to_train:
         raise InputError(message)

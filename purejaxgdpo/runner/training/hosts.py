@@ -155,6 +155,10 @@ def largest(value: int) -> int:
     return value if jax.process_count() == 1 else int(multihost_utils.process_allgather(np.int32(value)).max())
 
 
+def smallest(value: int) -> int:
+    return -largest(-value)
+
+
 def fetch(tree: Any) -> Any:
     """Whole arrays in host memory, on every process."""
     if jax.process_count() > 1:

@@ -9,6 +9,7 @@ import jax
 import psutil
 
 from purejaxgdpo.core.jax_helpers import named_leaves
+from purejaxgdpo.envs import robots
 from purejaxgdpo.envs.backends import warp
 from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.envs.wrappers import innermost
@@ -33,7 +34,7 @@ def most_runs_for_warp(run: Run, split: int) -> int | None:
     if not runtime(run.env).on_warp or (free := warp.free_memory()) is None:
         return None
     inner = innermost(run.env)
-    model = getattr(getattr(inner, "source", inner), "mj_model", None)
+    model = robots.mujoco_model(getattr(inner, "source", inner))
     need = warp.working_memory(model, run.env._step_shapes.state, run.fields.num_envs // split)
     return max(1, int(0.8 * free) // max(need, 1)) * (jax.device_count() // split)
 

@@ -12,6 +12,7 @@ from purejaxgdpo.core import budget, jax_helpers, training
 from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.envs import briefing
 from purejaxgdpo.envs.protocol import runtime
+from purejaxgdpo.envs.rollout import stepping
 from purejaxgdpo.runner.experiment import Experiment, presets
 from purejaxgdpo.runner.experiment import plan as plans
 from purejaxgdpo.runner.experiment.plan import Plan
@@ -22,6 +23,8 @@ from purejaxgdpo.runner.storage.stored import Stored
 from purejaxgdpo.runner.training import borrowing, extending, hosts, teachers
 from purejaxgdpo.runner.training.waves import Sweep, counted
 from purejaxgdpo.user_code import Project
+
+_LONG_EPISODE = 100_000
 
 
 @jax_helpers.nans_allowed
@@ -42,6 +45,7 @@ def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
     if runtime(first.env).on_warp and jax.default_backend() == "cpu":
         hosts.say('On a CPU, MuJoCo Warp is far slower than the kernel, which needs a model with impl = "jax".')
     _warn_of_few_updates(plan)
+    _warn_of_long_episodes(plan)
     borrowed = hosts.on_writer(lambda: borrowing.read(plan))
     existed = folder.path.exists()
     sweep = Sweep(plan, folder, borrowed, is_new=True)
@@ -101,6 +105,16 @@ def _warn_of_few_updates(plan: Plan) -> None:
         warnings.warn(
             f"With batches of {run.steps_per_update:,} steps, total_steps = {run.config.total_steps:_} leaves only "
             f"{counted(learning, 'update')} to learn from. Most tasks need hundreds: raise it, or lower num_envs.",
+            stacklevel=2,
+        )
+
+
+def _warn_of_long_episodes(plan: Plan) -> None:
+    limit = max(stepping.step_limit(runs[0].env) for runs in plan.programs)
+    if limit > _LONG_EPISODE:
+        warnings.warn(
+            f"An episode may last {limit:_} steps, and each evaluation plays {plan.experiment.eval_episodes} whole "
+            "ones. If they don't end sooner by themselves, that stalls the run. Set the option max_steps.",
             stacklevel=2,
         )
 

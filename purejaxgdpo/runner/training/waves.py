@@ -48,12 +48,18 @@ class Sweep:
                 "Lower num_envs, rollout_steps or hidden_sizes."
             )
         self.budget = int(self.settings.max_memory_gb * 1e9) if self.settings.max_memory_gb else available
+        if self.settings.max_memory_gb and max(self.needs) > self.budget:
+            warnings.warn(
+                f"One run alone needs about {memory.describe(max(self.needs))}, which is more than max_memory_gb. "
+                "To stay under it, lower num_envs, rollout_steps or hidden_sizes.",
+                stacklevel=2,
+            )
         self.sizes = [
             memory.wave_size(len(runs), need, self.budget, jax.device_count() // split)
             for runs, need, split in zip(plan.programs, self.needs, self.splits, strict=True)
         ]
-        bounds = map(memory.most_runs_for_warp, firsts, self.splits)
-        self.sizes = [min(size, most or size) for size, most in zip(self.sizes, bounds, strict=True)]
+        for index, most in enumerate(map(memory.most_runs_for_warp, firsts, self.splits)):
+            self.sizes[index] = hosts.smallest(min(self.sizes[index], most or self.sizes[index]))
         self.compiled: dict[tuple[int, int], tuple[program.Trainer, Callable[[], Player]]] = {}
 
     @property

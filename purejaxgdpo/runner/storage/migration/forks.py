@@ -8,21 +8,16 @@ import dataclasses
 import functools
 import importlib
 import pkgutil
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import jax
-
 from purejaxgdpo.core import policies, settings
 from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.core.jax_helpers import named_leaves
 from purejaxgdpo.runner.evaluation import saved_policy
 from purejaxgdpo.runner.storage import flat_state
-from purejaxgdpo.runner.storage.migration import records
 from purejaxgdpo.user_code import Project, Source
 
 
@@ -70,8 +65,10 @@ class _OldProject(Project):
 
 
 def policy(source: Source, config: Mapping[str, Any], env: Any, arrays: Any, objectives: int) -> dict[str, Any]:
-    """Its entry in run.json. If the file no longer runs, the built-in actor stands in where the weights fit that."""
-    source = dataclasses.replace(source, project=_OldProject(source.project.folder, source.project.roots))
+    """Its entry in run.json."""
+    source = dataclasses.replace(
+        source, project=_OldProject(source.project.folder, source.project.roots, source.project.relocate)
+    )
     shapes = flat_state.shapes({name: x for name, x in arrays.items() if not name.startswith("envs/")})
     try:
         module = source.module()
@@ -84,17 +81,4 @@ def policy(source: Source, config: Mapping[str, Any], env: Any, arrays: Any, obj
             entry = saved_policy.describe(make, typed, env, shapes, objectives)
         return entry | {"newer_settings": {name: x for name, x in vars(typed).items() if name not in config}}
     except InputError as error:
-        usual = {"actor": records.usual_actor(config)}
-        if not _fits(usual, env, shapes, objectives):
-            raise InputError(f"{error}. Bring that copy up to date, as CHANGELOG.md shows.") from error
-        warnings.warn(f"{error}. Its weights fit the built-in actor, so they act as that does.", stacklevel=2)
-        return usual
-
-
-def _fits(entry: Mapping[str, Any], env: Any, shapes: Any, objectives: int) -> bool:
-    if not {"hidden_sizes", "activation", "squash_actions"} <= entry["actor"].keys():
-        return False
-    network = saved_policy.SavedPolicy(entry, env, objectives).network
-    params = jax.eval_shape(network.init, jax.random.key(0), jax.numpy.zeros(objectives + env.observation_size))
-    actor = {name: x for name, x in shapes.items() if name.startswith("actor/")}
-    return flat_state.forms(named_leaves({"actor": params})) == flat_state.forms(actor)
+        raise InputError(f"{error}. Bring that copy up to date, as CHANGELOG.md shows.") from error

@@ -75,7 +75,7 @@ def _program(program: dict[str, Any], config: Mapping[str, Any], built_in: str |
     new = usual | {"environment": None, "reading": None, "as_is": "reading" not in program} | program
     new["passes_on_conditions"] = True
     new.setdefault("task", [term for term in program["terms"] if term != new["remainder"]])
-    new["policy"] = {"actor": usual_actor(config)} if built_in else None
+    new["policy"] = {"actor": _usual_actor(config)} if built_in else None
     if described := new["environment"]:
         new["environment"] = {"task": ["*"], "categories": {}, "remainder": None, "metrics": []} | described
     if new["reading"]:
@@ -83,7 +83,7 @@ def _program(program: dict[str, Any], config: Mapping[str, Any], built_in: str |
     return new
 
 
-def usual_actor(config: Mapping[str, Any]) -> dict[str, Any]:
+def _usual_actor(config: Mapping[str, Any]) -> dict[str, Any]:
     usual = {"encoder": "none", "memory": "none", "memory_size": 0, "state_dependent_std": False}
     return usual | {
         name: config[name] for name in (*usual, "hidden_sizes", "activation", "squash_actions") if name in config
