@@ -18,5 +18,5 @@ def _runs(
 def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
     for name in ROBOTS:
         yield from _runs(name, "ppo", "ppo", (0, 1))
-    yield from _runs("arm", "gdpo", "gdpo", (0,))
+    yield from _runs("arm", "gdpo", "gdpo", (0, 1))
     yield from _runs("humanoid", "gdpo", "gdpo", (30, 31))  # Lower seeds were known when the rule was last changed.

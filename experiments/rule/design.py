@@ -18,6 +18,8 @@ FIRST_SEED = 40
 _HARDWARE = tomllib.loads((EXAMPLES / "quadruped" / "hardware.toml").read_text("utf-8"))["env_options"]
 # Go1 observes the same quantities in the same order, and has noise of its own on top.
 HARDWARE = {"quadruped": (QUADRUPED, _HARDWARE), "go1": (GO1, _HARDWARE | {"critic_only": "state[0:3]"})}
+_LADEN = _HARDWARE | {"randomize": _HARDWARE["randomize"] | {"mass": [1.7, 2.3]}}
+HARDWARE["quadruped-laden"] = QUADRUPED, _LADEN  # Added after the others' results were known.
 WALKERS = ("halfcheetah", "ant", "hopper", "walker2d")
 ON_AN_ACCELERATOR = {"quadruped": QUADRUPED, "ant": ROBOTS["ant"].env}
 ACCELERATOR_STEPS = 12_500_000  # A quarter of that size's budget, since a CPU needs half an hour for all of it.
@@ -30,11 +32,9 @@ def _table(env: str, seeds: int, algorithm: str = "gdpo", **more: Any) -> Table:
 
 def experiments() -> Iterator[tuple[str, Table]]:
     for name, (env, options) in HARDWARE.items():
-        yield f"{name}-hardware", _table(env, 4, env_options=options, grid={"side_pull": [0.4, 0.0]})
-    yield (
-        "go1-hardware-no-score",
-        _table(GO1, 2, ABLATED, env_options=HARDWARE["go1"][1], config={"kept": {"score": 0}}),
-    )
+        seeds = 2 if options is _LADEN else 4
+        yield f"{name}-hardware", _table(env, seeds, env_options=options, grid={"side_pull": [0.4, 0.0]})
+        yield f"{name}-hardware-no-score", _table(env, 2, ABLATED, env_options=options, config={"kept": {"score": 0}})
     for name in WALKERS[1:]:  # The study has halfcheetah's, whose preset it keeps.
         yield name, _table(ROBOTS[name].env, 8, config={"total_steps": ROBOTS[name].steps})
     for name, env in ON_AN_ACCELERATOR.items():

@@ -25,12 +25,11 @@ def hardware() -> pd.DataFrame:
     """Each run is set against the one with its seed and no side terms."""
     rows = {}
     for name in design.HARDWARE:
-        both, standing = measured.runs("rule", f"{name}-hardware").set_index("seed"), ROBOTS[name].standing_error
+        both, no_score = (measured.runs("rule", f"{name}-hardware{x}").set_index("seed") for x in ("", "-no-score"))
+        standing = ROBOTS[name.partition("-")[0]].standing_error
         alone = both[both["point"] == 1]
         rows[f"{name}: the task alone"] = _conduct(alone)
-        compared = {"default": both[both["point"] == 0]}
-        if name == "go1":
-            compared["full pull from the start"] = measured.runs("rule", "go1-hardware-no-score").set_index("seed")
+        compared = {"default": both[both["point"] == 0], "full pull from the start": no_score}
         for title, runs in compared.items():
             gain = ((standing - runs[ERROR]) / (standing - alone[ERROR])).dropna()
             power = (runs[POWER] / alone[POWER]).dropna()

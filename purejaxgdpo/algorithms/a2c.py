@@ -119,7 +119,7 @@ def roll_out(config: Config, env: Env, state: State, key: Array) -> tuple[State,
 def estimate_advantages(config: Config, env: Env, state: State, steps: Transition) -> returns.Estimates:
     """The two estimators are the two ends of GAE."""
 
-    def value(observation: Array, memory: None) -> Array:
+    def value(observation: Array, memory: networks.Memory | None) -> Array:
         seen = moments.normalize_observation(observation, state.observation_stats)
         return networks.denormalize(make_critic(config, env).apply(state.critic, seen), state.return_stats)
 

@@ -227,7 +227,7 @@ def _missed_limits(method: Method) -> Iterator[Finding]:
         if 2 * len(missed := [target for target in targets if not target["met"]]) >= len(targets):
             values = [target["value"] for target in missed if target["value"] is not None]
             reached = f"it ends at {np.mean(values):.4g}" if values else "it has no value"
-            if greedy := [target["greedy"] for target in missed if target.get("greedy") is not None]:
+            if greedy := [x for target in missed if (x := target.get("greedy")) is not None]:
                 reached += f", or {np.mean(greedy):.4g} with the greedy actions of an export"
             gaps, is_infinite = gaps_text(missed), any("infinite" in target for target in missed)
             yield Finding(
@@ -304,7 +304,7 @@ def grounds(method: Method) -> str:
         beside = []
         if courses := [found for run in runs if (found := failures.course(run, term))]:
             beside.append(f"best in training {np.mean([found.best for found in courses]):.3g}")
-        if idle := [entry["task"]["idle"][term] for entry in entries if entry["task"]["idle"].get(term) is not None]:
+        if idle := [x for entry in entries if (x := entry["task"]["idle"].get(term)) is not None]:
             beside.append(f"doing nothing {np.mean(idle):.3g}")
         last = np.mean([entry["rewards_per_step"][term] for entry in entries])
         parts.append(f"{term} {last:.3g}" + f" ({', '.join(beside)})" * bool(beside))

@@ -13,10 +13,12 @@ import numpy as np
 import pandas as pd
 
 from purejaxgdpo.analysis import labels, spreadsheets
-from purejaxgdpo.core import aliases
 from purejaxgdpo.core.errors import InputError, plain
+from purejaxgdpo.core.settings import Point, Target
 from purejaxgdpo.runner.storage import stored_settings
 from purejaxgdpo.runner.storage.folder import Folder, figures
+from purejaxgdpo.runner.storage.schema import Program, Record, Result, RunEntry
+from purejaxgdpo.user_code import aliases
 
 _BINS = 100
 _LINES_AT_ONCE = 5_000
@@ -28,9 +30,9 @@ class Method:
     sweep: str  # What its run folder is called.
     label: str
     env: str
-    grid: dict[str, Any]
-    config: dict[str, Any]  # With the grid's values.
-    program: dict[str, Any]  # Its entry in run.json.
+    grid: Point
+    config: Point  # With the grid's values.
+    program: Program  # Its entry in run.json.
     runs: list[int]
     curves: pd.DataFrame  # Indexed by (run, env_steps): each metric's mean over a stretch of updates.
     final: pd.DataFrame  # Indexed by run: `return` and `rewards/TERM`. Diverged runs are left out.
@@ -38,9 +40,9 @@ class Method:
     diverged: int
     measured: pd.DataFrame  # As `final`: `episode_length`, `fall_rate`, `metrics/NAME` and `per_step/TERM`.
     invalid: pd.DataFrame  # Indexed by run: how many episodes of the evaluation `went_nan`, and how many `ended`.
-    targets: dict[str, list[dict[str, Any]]]  # By limited quantity: each run's entry in summary.json.
+    targets: dict[str, list[Target]]  # By limited quantity: each run's entry in summary.json.
     fine_tuned: bool  # It began with another run's weights.
-    entries: Sequence[dict[str, Any]] = ()  # Its runs' in summary.json, once it has finished.
+    entries: Sequence[Result] = ()  # Its runs' in summary.json, once it has finished.
     folder: Folder | None = None
     env_options: Mapping[str, Any] = field(default_factory=dict)  # Without the grid's.
     is_trained: bool = True  # False for what only stands beside a training's own results.
@@ -131,7 +133,7 @@ def load(
     return methods
 
 
-def final_runs(folder: Folder, greedy: bool, checkpoint: str | float) -> list[dict[str, Any]] | None:
+def final_runs(folder: Folder, greedy: bool, checkpoint: str | float) -> list[Result] | None:
     """Those of summary.json, or None before the end. For other actions or policies they are played again."""
     if greedy or checkpoint != "last":
         from purejaxgdpo.runner.evaluation import trained  # Late, since reading tables needs no JAX.
@@ -145,9 +147,7 @@ def _rewrite_hint(folder: Folder) -> str:
     return f"`{folder.resume_command}` writes it again."
 
 
-def _methods(
-    folder: Folder, record: dict[str, Any], name: str, summary: list[dict[str, Any]] | None
-) -> Iterator[Method]:
+def _methods(folder: Folder, record: Record, name: str, summary: list[Result] | None) -> Iterator[Method]:
     with readable(folder.metrics, "Move it away to see the final results alone."):
         curves = _binned(folder, record)
     settings = stored_settings.read(folder, record)
@@ -200,12 +200,12 @@ def readable(path: Path, remedy: str) -> Iterator[None]:
         raise InputError(f"{path} is damaged ({type(error).__name__}: {error}). {remedy}") from error
 
 
-def _final_results(runs: list[dict[str, Any]] | None, record: dict[str, Any], episodes: int) -> pd.DataFrame:
+def _final_results(runs: list[Result] | None, record: Record, episodes: int) -> pd.DataFrame:
     """A row for each run, or none before the end."""
     if runs is None:
         return pd.DataFrame()
 
-    def row(entry: dict[str, Any]) -> dict[str, Any]:
+    def row(entry: RunEntry) -> dict[str, Any]:
         run, terms = runs[entry["id"]], record["programs"][entry["program"]]["terms"]
         sums = {"return": run["return"], **{f"rewards/{term}": run["rewards"][term] for term in terms}}
         counts = {"went_nan": run["invalid_episodes"], "ended": episodes - run["invalid_episodes"]}
@@ -231,7 +231,7 @@ def pieces(path: Path) -> Iterator[pd.DataFrame]:
             yield piece.replace([np.inf, -np.inf], np.nan)
 
 
-def _binned(folder: Folder, record: dict[str, Any]) -> pd.DataFrame:
+def _binned(folder: Folder, record: Record) -> pd.DataFrame:
     """Episode results are weighted by how many episodes each update finished; other metrics are plain means."""
     programs = pd.DataFrame([record["programs"][run["program"]] for run in record["runs"]])
     bins = min(_BINS, max(10, 100_000 // len(programs)))

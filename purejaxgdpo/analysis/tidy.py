@@ -12,6 +12,7 @@ from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import dotted
 from purejaxgdpo.runner.storage import stored_settings
 from purejaxgdpo.runner.storage.folder import Folder, figures
+from purejaxgdpo.runner.storage.schema import Result
 
 __all__ = ["Results", "load_results"]
 
@@ -47,7 +48,7 @@ def load_results(folders: Paths, greedy: bool = False, checkpoint: str | float =
     return Results(*map(joined, (1, 2, 3)))
 
 
-def final_rows(runs: Iterable[Mapping[str, Any]], actions: str) -> list[dict[str, Any]]:
+def final_rows(runs: Iterable[Result], actions: str) -> list[dict[str, Any]]:
     """From entries as in summary.json."""
     return [
         {"run": run["id"], "seed": run["seed"], "actions": actions, "status": run["status"]}

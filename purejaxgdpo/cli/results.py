@@ -8,7 +8,6 @@ import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import tyro
 
@@ -16,6 +15,7 @@ from purejaxgdpo.cli import flags, paths, tables
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.runner.experiment import Episodes
 from purejaxgdpo.runner.storage.folder import FORMAT, Folder, write_json
+from purejaxgdpo.runner.storage.schema import Summary
 
 _MOST_FINDINGS = 8
 
@@ -85,7 +85,7 @@ class Export:
             print(f"Its preference: {', '.join(f'{name}={share:.4g}' for name, share in policy.preference.items())}")
 
 
-def show_training(summary: dict[str, Any], folder: Folder) -> None:
+def show_training(summary: Summary, folder: Folder) -> None:
     from purejaxgdpo.analysis import curves, diagnosis, results
 
     methods, plot = results.load([folder.path]), folder.path / "curves.png"

@@ -17,6 +17,7 @@ from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.core.settings import Steps, field_types, listed
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.storage.folder import Folder
+from purejaxgdpo.runner.storage.schema import Summary
 
 
 @dataclass(kw_only=True)
@@ -149,7 +150,7 @@ def _new_folder(wanted: experiment.Experiment) -> Path:
     return hosts.on_writer(lambda: next(path for path in paths if not path.exists()))
 
 
-def _finish(train: Callable[[], dict[str, Any]], folder: Folder) -> int:
+def _finish(train: Callable[[], Summary], folder: Folder) -> int:
     from purejaxgdpo.cli import results
     from purejaxgdpo.runner.training import hosts, memory, pacing
 

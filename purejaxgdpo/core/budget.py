@@ -1,14 +1,17 @@
 """How a run's steps divide into updates."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from purejaxgdpo.core.contract import shared_fields
+from purejaxgdpo.core.contract import RunConfig, shared_fields
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import StepLimit, coerce
+
+if TYPE_CHECKING:
+    from purejaxgdpo.envs import Env
 
 __all__ = ["Clock", "clock"]
 
@@ -29,20 +32,20 @@ class Clock(NamedTuple):
         return self.progress < 0
 
 
-def steps_per_update(config: Any, env: Any) -> int:
+def steps_per_update(config: RunConfig, env: "Env") -> int:
     return config.num_envs * (shared_fields(config).rollout_steps or int(env.max_steps))
 
 
-def num_updates(config: Any, env: Any) -> int:
+def num_updates(config: RunConfig, env: "Env") -> int:
     """Calls of `update` in a run, warm-up included."""
     return config.total_steps // steps_per_update(config, env)
 
 
-def _planned_updates(config: Any, env: Any) -> int:
+def _planned_updates(config: RunConfig, env: "Env") -> int:
     return (shared_fields(config).planned_steps or config.total_steps) // steps_per_update(config, env)
 
 
-def warmup_updates(config: Any, env: Any) -> int:
+def warmup_updates(config: RunConfig, env: "Env") -> int:
     """How many first updates only set statistics. By default 256 rollouts, within 5% of the run, or one batch."""
     steps = shared_fields(config).warmup_steps
     if steps is None:
@@ -50,21 +53,21 @@ def warmup_updates(config: Any, env: Any) -> int:
     return -(-steps // steps_per_update(config, env))
 
 
-def clock(config: Any, env: Any, iteration: ArrayLike) -> Clock:
+def clock(config: RunConfig, env: "Env", iteration: ArrayLike) -> Clock:
     warmup = warmup_updates(config, env)
     learned, planned = jnp.asarray(iteration) - warmup, max(1, _planned_updates(config, env) - warmup)
     progress = jnp.asarray(learned / (num_updates(config, env) - warmup), jnp.float32)
     return Clock(progress, jnp.minimum(jnp.asarray(learned / planned, jnp.float32), 1.0), 1 / planned)
 
 
-def schedule_share(config: Any, env: Any, iteration: ArrayLike) -> Array:
+def schedule_share(config: RunConfig, env: "Env", iteration: ArrayLike) -> Array:
     """From 0 at the first learning update to 1 at the last planned one."""
     warmup = warmup_updates(config, env)
     length = max(1, _planned_updates(config, env) - warmup - 1)
     return jnp.clip(jnp.asarray((jnp.asarray(iteration) - warmup) / length, jnp.float32), 0.0, 1.0)
 
 
-def check(config: Any, env: Any) -> None:
+def check(config: RunConfig, env: "Env") -> None:
     coerce(StepLimit, env.max_steps, "The environment's max_steps")
     fields, batch = shared_fields(config), steps_per_update(config, env)
     length = "rollout_steps" if fields.rollout_steps else "the step limit"

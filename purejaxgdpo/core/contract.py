@@ -2,14 +2,35 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from jax import Array
+
+if TYPE_CHECKING:
+    from purejaxgdpo.core.preferences import Space
+    from purejaxgdpo.core.rewards import RewardGroups
+    from purejaxgdpo.envs import Env
 
 __all__ = ["Policy"]
 
 Metrics = dict[str, Array]
-Train = Callable[[Array], tuple[Any, Metrics]]
+PyTree = Any  # Arrays in any nesting, such as an algorithm's state or an environment's.
+Train = Callable[[Array], tuple[PyTree, Metrics]]
+
+
+class RunConfig(Protocol):
+    """What every algorithm's `Config` has. `SharedFields` lists what it may have."""
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field]]
+
+    @property
+    def total_steps(self) -> int: ...
+
+    @property
+    def num_envs(self) -> int: ...
+
+
+AnyConfig = TypeVar("AnyConfig", bound=RunConfig)
 
 
 class Policy(NamedTuple):
@@ -19,38 +40,40 @@ class Policy(NamedTuple):
     `memory` is what a recurrent policy starts each episode with.
     """
 
-    act: Callable[[Any, Array, Array | None], tuple[Any, Array]]
-    memory: Any = ()
+    act: Callable[[PyTree, Array, Array | None], tuple[PyTree, Array]]
+    memory: PyTree = ()
 
 
 class Init(Protocol):
-    def __call__(self, config: Any, env: Any, key: Array, /) -> Any:
+    def __call__(self, config: Any, env: "Env", key: Array, /) -> PyTree:
         """One run's first state: any pytree of arrays."""
 
 
 class Update(Protocol):
-    def __call__(self, config: Any, env: Any, state: Any, key: Array, iteration: Array, /) -> tuple[Any, Metrics]:
+    def __call__(
+        self, config: Any, env: "Env", state: PyTree, key: Array, iteration: Array, /
+    ) -> tuple[PyTree, Metrics]:
         """Collect one batch and learn from it. The state keeps its shapes, and each metric is a scalar."""
 
 
 class MakePolicy(Protocol):
-    def __call__(self, config: Any, env: Any, state: Any, /) -> Policy:
+    def __call__(self, config: Any, env: "Env", state: PyTree, /) -> Policy:
         """How the state acts."""
 
 
 class Check(Protocol):
-    def __call__(self, config: Any, env: Any, /) -> None:
+    def __call__(self, config: Any, env: "Env", /) -> None:
         """Runs on the host before compiling, and raises `InputError` for settings that can't work."""
 
 
 class PreferenceSpace(Protocol):
-    def __call__(self, config: Any, env: Any, /) -> Any:
-        """The `preferences.Space` of a policy for a whole front. `policy` then also takes the shares."""
+    def __call__(self, config: Any, env: "Env", /) -> "Space":
+        """That of a policy for a whole front. `policy` then also takes the shares."""
 
 
 class MakeGroups(Protocol):
-    def __call__(self, config: Any, env: Any, /) -> Any:
-        """The critic's value heads, as `RewardGroups`. A run folder records them."""
+    def __call__(self, config: Any, env: "Env", /) -> "RewardGroups":
+        """The critic's value heads. A run folder records them."""
 
 
 class AlgorithmFile(NamedTuple):
@@ -76,18 +99,18 @@ class SharedFields:
     warmup_steps: int | None = 0
     planned_steps: int | None = None
     minibatches: int = 1
-    memory: Any = "none"
+    memory: str = "none"
     rollout_group_size: int = 1
     hidden_sizes: Sequence[int] = (64, 64)
     matmul_precision: str = "highest"
-    reward_weights: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    reward_weights: Mapping[str, float] = dataclasses.field(default_factory=dict)
     groups: Mapping[str, Sequence[str]] | None = None  # None: one critic for the sum of all terms.
     task: Sequence[str] = ()  # Empty: the environment's own.
     teacher: str | None = None  # A run folder, whose policy the runner makes `env.teacher`.
-    at_most: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    at_least: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    at_most: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    at_least: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
 
-def shared_fields(config: Any) -> SharedFields:
+def shared_fields(config: RunConfig) -> SharedFields:
     names = (field.name for field in dataclasses.fields(SharedFields))
     return SharedFields(**{name: getattr(config, name) for name in names if hasattr(config, name)})

@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from purejaxgdpo.core.contract import PyTree
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -19,7 +21,7 @@ Result = TypeVar("Result")
 QUICKER_CODE_GENERATOR = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
-def where(condition: Array, if_true: Any, if_false: Any) -> Any:
+def where(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
     """Choose between two pytrees along their leading axes."""
 
     def choose(a: Array, b: Array) -> Array:
@@ -28,16 +30,16 @@ def where(condition: Array, if_true: Any, if_false: Any) -> Any:
     return jax.tree.map(choose, if_true, if_false)
 
 
-def path_name(path: Any) -> str:
+def path_name(path: jax.tree_util.KeyPath) -> str:
     """Such as actor/params/output/kernel."""
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def named_leaves(tree: Any) -> dict[str, Any]:
+def named_leaves(tree: PyTree) -> dict[str, Any]:
     return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def is_key(x: Any) -> bool:
+def is_key(x: object) -> bool:
     """Whether an array, or the shape of one, holds typed random keys."""
     return hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
@@ -49,7 +51,7 @@ def in_any_run(flags: Array) -> Array:
 
 
 @in_any_run.def_vmap
-def _in_any_run_batched(axis_size: int, in_batched: Any, flags: Array) -> tuple[Array, bool]:
+def _in_any_run_batched(axis_size: int, in_batched: list[bool], flags: Array) -> tuple[Array, bool]:
     return in_any_run(flags), False
 
 
@@ -71,13 +73,13 @@ def nans_allowed(function: Callable[Arguments, Result]) -> Callable[Arguments, R
     return allowed
 
 
-def allow_old_clip(module: Any) -> None:
+def allow_old_clip(module: types.ModuleType) -> None:
     """Let one module of a library call `jp.clip` by the keywords that JAX has removed. No other module sees this."""
 
     def clip(x: Any, a_min: Any = None, a_max: Any = None, **named: Any) -> jax.Array:
         return jnp.clip(x, **{"min": a_min, "max": a_max} | named)
 
-    module.jp = types.SimpleNamespace(**vars(jnp) | {"clip": clip})
+    vars(module)["jp"] = types.SimpleNamespace(**vars(jnp) | {"clip": clip})
 
 
 @functools.cache
@@ -103,7 +105,7 @@ def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
 
 
 @contextlib.contextmanager
-def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
+def patched(owner: object, name: str, value: object) -> Iterator[None]:
     """Stand in for one attribute of a library that offers no hook."""
     original = vars(owner)[name]
     setattr(owner, name, value)

@@ -4,7 +4,7 @@ The last axis of each array is that of the limits.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -23,10 +23,13 @@ FIRST_PULL, MOST_PULL = 0.2, 20.0  # The most that all λ may add up to: at the 
 DECAY = 0.9  # Of each quantity's moving average.
 
 
+Side = Literal["at_most", "at_least"]
+
+
 class Limit(NamedTuple):
     """A bound on the mean per step of a term or a metric."""
 
-    side: str  # at_most or at_least.
+    side: Side
     name: str
     column: str  # Its quantity in metrics.csv: per_step/TERM or metrics/NAME.
     bound: Any  # A float, which may be traced.

@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from purejaxgdpo.core import devices, policies
+from purejaxgdpo.core.contract import Metrics, PyTree
 from purejaxgdpo.core.moments import Moments
+from purejaxgdpo.core.networks import Memory
+
+if TYPE_CHECKING:
+    from purejaxgdpo.envs.rollout.stepping import Transition
 
 __all__ = ["Samples", "train"]
 
 Carry = TypeVar("Carry")
 Part = TypeVar("Part")
-Metrics = dict[str, Array]
 
 
 class Samples(NamedTuple):
@@ -26,20 +30,20 @@ class Samples(NamedTuple):
     logits: Array  # Of the collecting policy.
     log_prob: Array
     advantages: Array  # A column for each value head. Each is clipped alone.
-    targets: Any  # The returns, in the value heads' units.
+    targets: PyTree  # The returns, in the value heads' units.
     valid: Array
-    memory: Any = None
-    reference_logits: Any = None  # Of a frozen policy.
+    memory: Memory | None = None
+    reference_logits: Array | None = None  # Of a frozen policy.
 
     @classmethod
     def of(
         cls,
-        steps: Any,
+        steps: "Transition",
         stats: Moments | None,
         advantages: Array,
-        targets: Any = None,
-        reference: Any = None,
-        shares: Any = None,
+        targets: Array | None = None,
+        reference: Array | None = None,
+        shares: Array | None = None,
     ) -> "Samples":
         """`stats` normalise the observations, and `shares` are a preference for each."""
         taken = policies.inputs(steps.observation, stats, shares), steps.action, steps.logits, steps.log_prob
@@ -100,7 +104,7 @@ def train(
         carry, metrics = jax.lax.scan(minibatch, carry, orders.reshape(epochs * minibatches, -1))
         return carry, devices.mean(jax.tree.map(lambda x: x.mean(axis=0), metrics))
 
-    def rest(carry: Carry) -> tuple[Carry, Any]:
+    def rest(carry: Carry) -> tuple[Carry, Metrics]:
         return carry, jax.tree.map(jnp.zeros_like, run.eval_shape(carry)[1])
 
     return run(carry) if skip is False else jax.lax.cond(skip, rest, run, carry)

@@ -1,6 +1,6 @@
 """Statistics of masked batches, agreed between devices, and their running averages."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from purejaxgdpo.core import devices
+
+if TYPE_CHECKING:
+    from purejaxgdpo.core.networks.mirrors import Symmetry
 
 __all__ = ["Moments", "fold", "mean", "measure"]
 
@@ -99,7 +102,9 @@ def normalize_observation(observation: Array, moments: Moments | None) -> Array:
     return jnp.clip((observation - moments.mean) * jax.lax.rsqrt(moments.variance + 1e-8), -10.0, 10.0)
 
 
-def observe(running: Moments | None, observations: Array, valid: Array, symmetry: Any = None) -> Moments | None:
+def observe(
+    running: Moments | None, observations: Array, valid: Array, symmetry: "Symmetry | None" = None
+) -> Moments | None:
     """The observation normaliser after one more batch, and its mirror image. None, for no normaliser, stays None."""
     if running is None:
         return None

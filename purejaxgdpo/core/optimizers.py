@@ -1,7 +1,6 @@
 """Adam with clipped gradients, and its learning rate over a run: constant, falling to 0, or following a KL target."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,17 +10,17 @@ from jax.typing import ArrayLike
 
 from purejaxgdpo.core import devices
 from purejaxgdpo.core.budget import Clock
-from purejaxgdpo.core.contract import Metrics
+from purejaxgdpo.core.contract import Metrics, PyTree
 
 __all__ = ["start", "step"]
 
 Loss = Callable[..., tuple[Array, Metrics]]
-Learner = tuple[tuple[Any, ...], tuple[Any, ...]]  # The networks' parameters, and their optimisers' states.
+Learner = tuple[tuple[PyTree, ...], tuple[optax.OptState, ...]]  # For each network.
 _STEP, _LOWEST, _HIGHEST = 1.5, 0.01, 10.0  # Of the KL target's factor, as in rsl_rl.
 _HEAD_START_UPDATES, _LONGEST_HEAD_START = 32, 0.2  # The second is a share of the run.
 
 
-def _adam(learning_rate: Any, max_grad_norm: Any) -> optax.GradientTransformation:
+def _adam(learning_rate: ArrayLike, max_grad_norm: ArrayLike) -> optax.GradientTransformation:
     return optax.flatten(optax.chain(optax.clip_by_global_norm(max_grad_norm), optax.adam(learning_rate, eps=1e-5)))
 
 
@@ -32,11 +31,11 @@ def start(*networks: optax.Params) -> tuple[optax.OptState, ...]:
 
 def step(
     losses: Sequence[Loss],
-    arguments: Sequence[Any],
+    arguments: Sequence[object],
     rate: ArrayLike | tuple[ArrayLike, ...],
     max_grad_norm: ArrayLike,
     learner: Learner,
-    samples: Any,
+    samples: PyTree,
     names: Sequence[str] | None = None,
 ) -> tuple[Learner, Metrics]:
     """One step for each network of the `learner`. `loss(params, *arguments, samples)` gives a loss and metrics.

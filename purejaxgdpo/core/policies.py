@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from purejaxgdpo.core import moments, networks, preferences
-from purejaxgdpo.core.contract import Policy
+from purejaxgdpo.core.contract import Policy, PyTree
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Actor, Params
 from purejaxgdpo.core.networks.mirrors import Mirror, TieBreak
@@ -27,24 +27,24 @@ class Act(NamedTuple):
     preference: Array | None
     tie_break: TieBreak | None = None
 
-    def __call__(self, memory: Any, observation: Array, key: Array | None) -> tuple[Any, Array]:
+    def __call__(self, memory: PyTree, observation: Array, key: Array | None) -> tuple[PyTree, Array]:
         network, space = self.network, self.network.space
         seen = inputs(observation, self.observation_stats, self.preference)
         recalled = [networks.Memory(memory)] if _memory_size(network) else []
         logits: Any = network.apply(self.params, seen, *recalled)
-        if recalled:
-            memory = networks.remember((network,), (self.params,), seen, *recalled).actor
+        if recalled and (after := networks.remember((network,), (self.params,), seen, *recalled)):
+            memory = after.actor
         action = space.sample(logits, 0.0 if key is None else space.noise(key))
         if key is None and self.tie_break:
             action += self.tie_break(moments.normalize_observation(observation, self.observation_stats))
         return memory, space.to_env(action, self.squash)
 
 
-def _memory_size(network: Any) -> int:
+def _memory_size(network: Actor) -> int:
     return network.stem.memory_size if isinstance(network, Actor) else 0
 
 
-def _tie_break(network: Any, preference: Array | None) -> TieBreak | None:
+def _tie_break(network: Actor, preference: Array | None) -> TieBreak | None:
     both = network.mirrors() if isinstance(network, Actor) and isinstance(network.space, Box) else None
     if not both:
         return None
@@ -58,7 +58,9 @@ def inputs(observation: Array, stats: Moments | None, preference: Array | None) 
     return seen if preference is None else jnp.concatenate([preferences.features(preference), seen], axis=-1)
 
 
-def actor_policy(network: Actor, params: Params, stats: Moments | None, squash: bool, preference: Any = None) -> Policy:
+def actor_policy(
+    network: Actor, params: Params, stats: Moments | None, squash: bool, preference: Array | None = None
+) -> Policy:
     """The policy of an actor whose observations are normalised by `stats`."""
     size = _memory_size(network)
     act: Any = Act(network, params, stats, squash, preference, _tie_break(network, preference))

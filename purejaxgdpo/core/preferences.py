@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -27,7 +27,7 @@ class Space(NamedTuple):
         """Each objective's place among the groups."""
         return np.array([self.groups.names.index(name) for name in self.objectives])
 
-    def vector(self, preference: Mapping[str, Any] | None) -> np.ndarray:
+    def vector(self, preference: Mapping[str, float] | None) -> np.ndarray:
         """Shares from a table of names, in which a missing objective has 0. None gives equal shares."""
         if preference is None:
             preference = dict.fromkeys(self.objectives, 1.0)
@@ -51,7 +51,7 @@ class Space(NamedTuple):
         return np.unique(np.diff(cuts, prepend=0, append=1), axis=0)
 
 
-def shares(space: Space | None, preference: Mapping[str, Any] | None) -> np.ndarray | None:
+def shares(space: Space | None, preference: Mapping[str, float] | None) -> np.ndarray | None:
     """A preference as a policy takes it. One with no `space` takes none."""
     if space is None and preference is not None:
         raise InputError("This policy takes no preference. Train gdpo-front for one that does.")

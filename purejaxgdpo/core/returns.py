@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import chex
 import jax
@@ -13,10 +13,14 @@ from jax.typing import ArrayLike
 
 from purejaxgdpo.core import jax_helpers, moments
 from purejaxgdpo.core.moments import Moments
+from purejaxgdpo.core.networks import Memory
+
+if TYPE_CHECKING:
+    from purejaxgdpo.envs.rollout.stepping import Transition
 
 __all__ = ["Estimates", "estimate", "gae"]
 
-Value = Callable[[Array, Any], Array]  # From observations and their memory to a value for each head.
+Value = Callable[[Array, Memory | None], Array]  # From observations and their memory to a value for each head.
 
 
 class Estimates(NamedTuple):
@@ -72,7 +76,7 @@ def gae(
 def estimate(
     value: Value,
     reward: Array,
-    steps: Any,
+    steps: "Transition",
     gamma: ArrayLike,
     gae_lambda: ArrayLike,
     warming_up: Array | None = None,
@@ -96,7 +100,7 @@ def estimate(
     return Estimates(advantages, returns, *(moments.measure(x, steps.valid) for x in (advantages, returns)))
 
 
-def before_and_after(value: Value, steps: Any) -> tuple[Array, Array]:
+def before_and_after(value: Value, steps: "Transition") -> tuple[Array, Array]:
     """`value` of each step's observation and of its next one, [T, N, ...], in little more than one pass.
 
     The next observation is that of the next step, except at the batch's end and where an episode was truncated.

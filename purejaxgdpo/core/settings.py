@@ -6,9 +6,10 @@ import re
 import types
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NotRequired, Union, get_args, get_origin, get_type_hints
 
 import pydantic
+from typing_extensions import TypedDict
 
 from purejaxgdpo.core.errors import InputError, match
 
@@ -34,6 +35,20 @@ Positive = Annotated[float, Range(0, above=True)]
 Weights = Mapping[str, NonNegative]
 Schedules = dict[str, tuple[float, ...]]
 Precision = Literal["highest", "high", "default"]
+Point = dict[str, Any]  # Settings by name, such as a point of a grid.
+
+
+class Target(TypedDict):
+    """A limit's verdict."""
+
+    value: float | None
+    met: bool
+    at_most: NotRequired[float]
+    at_least: NotRequired[float]
+    greedy: NotRequired[float | None]
+    left_out: NotRequired[float]
+    infinite: NotRequired[float]
+
 
 _type_hints = functools.cache(get_type_hints)  # A grid asks for the same ones at each of its points.
 _COMPLAINTS = {  # By the type of pydantic's error.

@@ -1,6 +1,7 @@
 """A whole run from `init` and `update`: its keys, its precision and its loop."""
 
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +9,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from purejaxgdpo.core import budget, devices, rewards, schedules, settings
-from purejaxgdpo.core.contract import Check, Init, Metrics, Train, Update, shared_fields
+from purejaxgdpo.core.contract import AnyConfig, Check, Init, Metrics, PyTree, RunConfig, Train, Update, shared_fields
 from purejaxgdpo.core.jax_helpers import is_key
+
+if TYPE_CHECKING:
+    from purejaxgdpo.envs import Env
 
 __all__ = ["train_function"]
 
@@ -26,12 +30,12 @@ def evaluation_key(run_key: Array) -> Array:
     return jax.random.fold_in(run_key, 2)
 
 
-def precision(config: Any) -> Any:
+def precision(config: RunConfig) -> AbstractContextManager:
     """A context in which networks are traced at the configured precision, and physics that has none of its own."""
     return jax.default_matmul_precision(shared_fields(config).matmul_precision)
 
 
-def checked(config: Any, env: Any, check: Check | None = None) -> Any:
+def checked(config: AnyConfig, env: "Env", check: Check | None = None) -> AnyConfig:
     """`config`, whose values have their types, with its schedules applied. Raises if it can't train on `env`."""
     config = schedules.checked(config)
     budget.check(config, env)
@@ -43,7 +47,7 @@ def checked(config: Any, env: Any, check: Check | None = None) -> Any:
     return config
 
 
-def before_update(config: Any, env: Any, state: Any, iteration: Array) -> tuple[Any, Any, Metrics]:
+def before_update(config: AnyConfig, env: "Env", state: PyTree, iteration: Array) -> tuple[AnyConfig, PyTree, Metrics]:
     """The config and the state with their schedules and curriculum at this update, and those values to log."""
     graded = list(filter(_has_curriculum, jax.tree.leaves(state, is_leaf=_has_curriculum)))
     if not schedules.of(config) and not graded:
@@ -56,7 +60,7 @@ def before_update(config: Any, env: Any, state: Any, iteration: Array) -> tuple[
     has_limits = bool(shared_fields(config).at_most or shared_fields(config).at_least)
     least_difficulty = has_limits * jnp.clip((share - 0.3) / 0.3, 0.0, 1.0)
 
-    def moved(part: Any) -> Any:
+    def moved(part: PyTree) -> PyTree:
         return part.at_progress(env, share, least_difficulty) if _has_curriculum(part) else part
 
     if graded:
@@ -65,19 +69,19 @@ def before_update(config: Any, env: Any, state: Any, iteration: Array) -> tuple[
     return schedules.with_values(config, values), state, logged
 
 
-def _has_curriculum(part: Any) -> bool:
+def _has_curriculum(part: PyTree) -> bool:
     return hasattr(type(part), "at_progress") and part.level is not None
 
 
-def train_function(config: Any, env: Any, init: Init, update: Update, check: Check | None = None) -> Train:
+def train_function(config: RunConfig, env: "Env", init: Init, update: Update, check: Check | None = None) -> Train:
     """A whole run as one pure function: `train(key)` gives the last state, and each metric for every update."""
     config = checked(settings.coerced(config), env, check)
 
-    def train(key: Array) -> tuple[Any, Metrics]:
+    def train(key: Array) -> tuple[PyTree, Metrics]:
         if not is_key(key):
             key = jax.random.wrap_key_data(key)
 
-        def step(state: Any, iteration: Array) -> tuple[Any, Metrics]:
+        def step(state: PyTree, iteration: Array) -> tuple[PyTree, Metrics]:
             now, state, logged = before_update(config, env, state, iteration)
             state, metrics = update(now, env, state, update_key(key, iteration), iteration)
             return state, {**metrics, **logged} if logged else metrics

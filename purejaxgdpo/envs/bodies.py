@@ -5,6 +5,7 @@ from typing import Any
 import jax
 from jax import Array
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.envs import robots
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.sim2real import randomization
@@ -26,7 +27,7 @@ def model(env: Env) -> Any:
     return robots.mujoco_model(source_of(env))
 
 
-def geometry(env: Env, state: Any) -> dict[str, Array]:
+def geometry(env: Env, state: PyTree) -> dict[str, Array]:
     """What decides where a randomised episode's shapes are, under MuJoCo's names."""
     if not (randomizer := getattr(innermost(env), "randomizer", None)):
         return {}
@@ -34,7 +35,7 @@ def geometry(env: Env, state: Any) -> dict[str, Array]:
     return {name: getattr(own, name) for name in _GEOMETRY}
 
 
-def physics(env: Env, state: Any) -> dict[str, Array]:
+def physics(env: Env, state: PyTree) -> dict[str, Array]:
     """MuJoCo's arrays, under its names. Empty if the state holds no physics."""
     parts = jax.tree.leaves(innermost_state(env, state), is_leaf=robots.is_physics)
     if (data := next(filter(robots.is_physics, parts), None)) is None:
@@ -46,14 +47,14 @@ def physics(env: Env, state: Any) -> dict[str, Array]:
     return {"qpos": data.q, "qvel": data.qd, "link_pos": data.x.pos, "link_quat": data.x.rot}
 
 
-def brax_torques(env: Env, before: Any, action: Array) -> dict[str, Array]:
+def brax_torques(env: Env, before: PyTree, action: Array) -> dict[str, Array]:
     """Brax's own pipelines keep no torques. So its step is traced up to the physics, to see the controls it gives."""
     source, controls = source_of(env), []
     if "link_pos" not in (now := physics(env, before)) or not hasattr(source, "pipeline_step"):
         return {}
     from brax import actuator
 
-    def note(state: Any, control: Array) -> Any:
+    def note(state: PyTree, control: Array) -> Any:
         controls.append(control)
         return state
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.rewards import RESIDUAL, Rest
 from purejaxgdpo.core.spaces import Box, Discrete
 from purejaxgdpo.envs import task_terms
@@ -77,10 +78,10 @@ class Described(Env):
             low, high = (np.array(actions[end]).astype(np.float32) for end in ("low", "high"))
             self.action_space = Box(low, high, integer=actions.get("integer", False))
 
-    def reset(self, key: Array) -> tuple[Any, Observation]:
+    def reset(self, key: Array) -> tuple[PyTree, Observation]:
         return (), _zeros(self.description["observation"])
 
-    def step(self, key: Array, state: Any, action: Array) -> Step:
+    def step(self, key: Array, state: PyTree, action: Array) -> Step:
         return Step(*self.reset(key), dict.fromkeys(self.terms, 0.0), False)
 
     def __getattr__(self, name: str) -> Any:

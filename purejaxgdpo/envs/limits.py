@@ -1,7 +1,6 @@
 """Limits on the mean per step of a raw term or a metric: what their names mean, their values, and their verdicts."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +8,20 @@ from jax import Array
 
 from purejaxgdpo.core import moments
 from purejaxgdpo.core.errors import InputError, match, plain
-from purejaxgdpo.core.lagrangian import Limit
+from purejaxgdpo.core.lagrangian import Limit, Side
 from purejaxgdpo.core.moments import Moments
+from purejaxgdpo.core.settings import Target
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.rollout.stepping import Transition
 
 _OF_EPISODES = ("return", "episode_length", "fall_rate", "goal_rate")
 
 
-def resolve(env: Env, at_most: Mapping[str, Any], at_least: Mapping[str, Any]) -> tuple[Limit, ...]:
+def resolve(env: Env, at_most: Mapping[str, float], at_least: Mapping[str, float]) -> tuple[Limit, ...]:
     """Checked, and sorted so that the order in which they were written changes nothing."""
     limits: dict[tuple[str, str], Limit] = {}
-    for side, table in (("at_most", at_most), ("at_least", at_least)):
+    sides: dict[Side, Mapping[str, float]] = {"at_most": at_most, "at_least": at_least}
+    for side, table in sides.items():
         for typed, bound in table.items():
             name, column = quantity(env, typed, side)
             if (side, name) in limits:
@@ -63,7 +64,7 @@ def whole_episode_column(env: Env, typed: str) -> str | None:
 
 def of_episodes(env: Env, at_most: Mapping[str, float], at_least: Mapping[str, float]) -> list[Limit]:
     """Those of training, on means per step, and also on `rewards/TERM` and the other results of whole episodes."""
-    sides = {"at_most": at_most, "at_least": at_least}
+    sides: dict[Side, Mapping[str, float]] = {"at_most": at_most, "at_least": at_least}
     per_step = [
         {name: x for name, x in table.items() if not whole_episode_column(env, name)} for table in sides.values()
     ]
@@ -95,13 +96,13 @@ def _value(limit: Limit, steps: Transition) -> tuple[Array, Array]:
     return jnp.where(is_infinite, broken, value), known | is_infinite
 
 
-def verdicts(limits: tuple[Limit, ...], results: Mapping[str, float | None]) -> dict[str, dict[str, Any]]:
+def verdicts(limits: tuple[Limit, ...], results: Mapping[str, float | None]) -> dict[str, Target]:
     """For each limited quantity: its value among an evaluation's columns, whether that meets it, and its bounds.
 
     A metric that lacks a value on some steps also has their share, as `left_out`. One that was infinite meets nothing.
     Where the `greedy` policy was played too, the limit must hold for both.
     """
-    targets: dict[str, dict[str, Any]] = {}
+    targets: dict[str, Target] = {}
     for limit in limits:
         value = results[limit.column]
         target = targets.setdefault(limit.name, {"value": value, "met": True})

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.jax_helpers import path_name
 from purejaxgdpo.envs.protocol import Env, Observation, Step, hidden_keys
@@ -51,11 +52,11 @@ class Hiding(Wrapper):
                 raise InputError(f"critic_only leaves nothing of {key!r}. To hide a key whole, name it with no [ ].")
         self.critic_only = (*private, *names)
 
-    def reset(self, key: Array) -> tuple[Any, Observation]:
+    def reset(self, key: Array) -> tuple[PyTree, Observation]:
         state, observation = self.inner.reset(key)
         return state, self._parted(observation)
 
-    def step(self, key: Array, state: Any, action: Array) -> Step:
+    def step(self, key: Array, state: PyTree, action: Array) -> Step:
         step = self.inner.step(key, state, action)
         return step._replace(observation=self._parted(step.observation))
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import path_name
 from purejaxgdpo.core.networks.layers import Image
@@ -26,7 +27,7 @@ Observation = Any  # An array, or a dict of arrays.
 
 
 class Step(NamedTuple):
-    state: Any
+    state: PyTree
     observation: Observation
     rewards: Mapping[str, ArrayLike]  # A scalar for each term; higher is better.
     terminated: ArrayLike  # Nothing follows: a fall, a goal.
@@ -65,11 +66,11 @@ class Env(abc.ABC):
     _runtime: Runtime = Runtime()
 
     @abc.abstractmethod
-    def reset(self, key: Array) -> tuple[Any, Observation]:
+    def reset(self, key: Array) -> tuple[PyTree, Observation]:
         """A fresh state and its observation."""
 
     @abc.abstractmethod
-    def step(self, key: Array, state: Any, action: Array) -> Step:
+    def step(self, key: Array, state: PyTree, action: Array) -> Step:
         """One step. The action is inside the bounds of `action_space`."""
 
     @property
@@ -180,7 +181,7 @@ def check_critic_only(env: Env) -> None:
         raise InputError(f"critic_only hides the whole observation, {keys}, so the actor would see nothing.")
 
 
-def settled(env: Env, state: Any) -> Any:
+def settled(env: Env, state: PyTree) -> PyTree:
     """A first state with the types that a loop can carry: none weak, and a float where a step makes one of a 0."""
     leaves, layout = jax.tree.flatten(jax.tree.map(jnp.asarray, state))
     later = jax.tree.leaves(env._step_shapes.state)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purejaxgdpo.core.contract import Policy
+from purejaxgdpo.core.contract import Policy, PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import observations
 from purejaxgdpo.envs.observations import Slot
@@ -38,7 +38,7 @@ def taught(env: Env, policy: Policy, interface: Env, slots: Sequence[Slot]) -> E
         )
     picked = np.array([places[slot] for slot in seen])
 
-    def act(memory: Any, observation: Array, key: Array | None) -> tuple[Any, Array]:
+    def act(memory: PyTree, observation: Array, key: Array | None) -> tuple[PyTree, Array]:
         return policy.act(memory, jnp.pad(observation[picked], (0, len(slots) - len(seen))), key)
 
     env = copy.copy(env)

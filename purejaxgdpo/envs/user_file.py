@@ -10,12 +10,11 @@ from types import ModuleType
 from typing import Any
 
 from purejaxgdpo import user_code
-from purejaxgdpo.core import aliases
 from purejaxgdpo.core.errors import match
 from purejaxgdpo.envs.options import Maker, Options, defaults_of
 from purejaxgdpo.envs.probe import adoption
 from purejaxgdpo.envs.protocol import Env
-from purejaxgdpo.user_code import Source
+from purejaxgdpo.user_code import Source, aliases
 
 
 class _Unusable:

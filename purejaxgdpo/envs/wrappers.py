@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purejaxgdpo.core import jax_helpers, moments
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.envs.backends import physics, warp
 from purejaxgdpo.envs.protocol import Env, Observation, Step, run_with, runtime
 from purejaxgdpo.envs.rollout import stepping
@@ -33,13 +34,13 @@ class Wrapper(Env):
         """The library's own environment, if there is one inside."""
         return innermost(self).source
 
-    def reset(self, key: Array) -> tuple[Any, Observation]:
+    def reset(self, key: Array) -> tuple[PyTree, Observation]:
         return self.inner.reset(key)
 
-    def step(self, key: Array, state: Any, action: Array) -> Step:
+    def step(self, key: Array, state: PyTree, action: Array) -> Step:
         return self.inner.step(key, state, action)
 
-    def inner_state(self, state: Any) -> Any:
+    def inner_state(self, state: PyTree) -> PyTree:
         return state
 
 
@@ -59,7 +60,7 @@ def with_runtime(env: Env, **options: Any) -> Env:
     return env
 
 
-def innermost_state(env: Env, state: Any) -> Any:
+def innermost_state(env: Env, state: PyTree) -> PyTree:
     return innermost_state(env.inner, env.inner_state(state)) if isinstance(env, Wrapper) else state
 
 
@@ -68,7 +69,7 @@ def is_done(name: str) -> bool:
     return name.rpartition("/")[2] == "done"
 
 
-def carried_over(env: Env, last: Any, fresh: Any, finished: Array) -> Any:
+def carried_over(env: Env, last: PyTree, fresh: PyTree, finished: Array) -> PyTree:
     """`fresh` states, with those parts of the `last` ones that the source keeps, where an episode has `finished`."""
     if not (kept := runtime(env).kept):
         return fresh
@@ -92,10 +93,10 @@ class OnWarp(Wrapper):
     def _bind_physics(self) -> None:
         self._physics = physics.Physics(self, *warp.packing(self.inner.reset, self.inner.step))
 
-    def reset(self, key: Array) -> tuple[Any, Observation]:
+    def reset(self, key: Array) -> tuple[PyTree, Observation]:
         return self._physics.reset(key)
 
-    def step(self, key: Array, state: Any, action: Array) -> Step:
+    def step(self, key: Array, state: PyTree, action: Array) -> Step:
         return self._physics.step(key, state, action)
 
 
@@ -106,17 +107,17 @@ class OwnClock(Wrapper):
         super().__init__(inner)
         self.limit = limit
 
-    def reset(self, key: Array) -> tuple[Any, Observation]:
+    def reset(self, key: Array) -> tuple[PyTree, Observation]:
         state, observation = self.inner.reset(key)
         return (state, jnp.int32(0)), observation
 
-    def step(self, key: Array, state: tuple[Any, Array], action: Array) -> Step:
+    def step(self, key: Array, state: tuple[PyTree, Array], action: Array) -> Step:
         step, time = self.inner.step(key, state[0], action), state[1] + 1
         is_late = time >= self.limit
         terminated, truncated = jnp.logical_and(step.terminated, ~is_late), jnp.logical_or(step.truncated, is_late)
         return step._replace(state=(step.state, time), terminated=terminated, truncated=truncated)
 
-    def inner_state(self, state: tuple[Any, Array]) -> Any:
+    def inner_state(self, state: tuple[PyTree, Array]) -> PyTree:
         return state[0]
 
 
@@ -128,7 +129,7 @@ class ActionRepeat(Wrapper):
         self.repeat = repeat
         self.max_steps = -(-int(inner.max_steps) // repeat)
 
-    def reset(self, key: Array) -> tuple[Any, Observation]:
+    def reset(self, key: Array) -> tuple[PyTree, Observation]:
         episode = stepping.begin(self.inner, key)
         return episode, self._observation(episode)
 
@@ -151,7 +152,7 @@ class ActionRepeat(Wrapper):
         reward = jnp.where(episode.sound, episode.totals[-1], jnp.nan)
         return Step(episode, self._observation(episode), rewards, terminated, truncated, reward, metrics)
 
-    def inner_state(self, state: stepping.Episode) -> Any:
+    def inner_state(self, state: stepping.Episode) -> PyTree:
         return state.state
 
     def _observation(self, episode: stepping.Episode) -> Observation:

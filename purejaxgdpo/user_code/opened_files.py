@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import site
 import sys
@@ -9,10 +10,6 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-
-import jax
-
-from purejaxgdpo.core import jax_helpers
 
 _INSTALLED = (sys.prefix, sys.base_prefix, site.getusersitepackages(), Path(__file__).parent.parent)
 _SYSTEM = ("/dev", "/etc", "/proc", "/sys", "/usr/share")
@@ -44,6 +41,8 @@ class Reads:
 
     def add_asset(self, path: Path) -> None:
         """Not what libraries read for themselves, nor hidden files, which hold caches and keys."""
+        import jax  # Late, so that `--help` need not wait for it.
+
         whole = Path(os.path.normpath(path.absolute()))
         hidden = any(part.startswith(".") and part not in self.folder.parts for part in whole.parts)
         cache = Path(jax.config.values["jax_compilation_cache_dir"] or "/dev").absolute()
@@ -55,6 +54,7 @@ class Reads:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Note each file that Python opens for reading in this thread."""
+        importlib.import_module("jax")  # Now, since the hook needs it, and would be called again by its import.
         _add_audit_hook()
         outer, _watchers.reads = getattr(_watchers, "reads", None), self
         try:
@@ -66,6 +66,8 @@ class Reads:
     def watching_mujoco(self) -> Iterator[None]:
         """MuJoCo opens its files in C, out of Python's sight."""
         import mujoco
+
+        from purejaxgdpo.core import jax_helpers
 
         def noting(load: Callable[..., Any]) -> Any:
             def load_and_note(filename: str, *arguments: Any, **named: Any) -> Any:

@@ -8,7 +8,7 @@ import warnings
 
 import pytest
 from helpers import small_toml
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from purejaxgdpo import InputError, load_policy
@@ -25,6 +25,7 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["a", "id"]), inner, max_size=2),
     max_leaves=3,
 )
+MANY = settings(max_examples=150, phases=[Phase.generate])  # Shrinking a failure would take minutes.
 TEXT = st.lists(st.sampled_from(WORDS), max_size=3).map("".join)
 
 
@@ -44,7 +45,7 @@ def ours(finished):
     return results.load([finished])
 
 
-@settings(max_examples=150)
+@MANY
 @given(
     st.lists(st.sampled_from(COLUMNS), max_size=3, unique=True),
     st.lists(st.lists(st.sampled_from(NUMBERS[:3]) | TEXT, min_size=4, max_size=4), min_size=1, max_size=4),
@@ -61,7 +62,7 @@ def test_a_baseline(scratch, ours, columns, rows, separator, encoding):
 FLAGS = ["--seeds", "--hidden-sizes", "--groups", "--at-most.power", "--env-options", "--no-preset", "--gamma", "--out"]
 
 
-@settings(max_examples=150)
+@MANY
 @given(st.lists(st.tuples(st.sampled_from(FLAGS), st.lists(TEXT, max_size=2)), min_size=1, max_size=2))
 def test_flags(given_flags):
     words = ["gdpo", "--env", "any", *(word for flag, values in given_flags for word in (flag, *values))]
@@ -75,7 +76,7 @@ def test_flags(given_flags):
 KEYS = ["seeds", "env", "algorithm", "grid", "config", "names", "format", "init_from", "env_options", "grid.gamma"]
 
 
-@settings(max_examples=150)
+@MANY
 @given(st.sampled_from(KEYS), VALUES.map(json.dumps) | TEXT)
 def test_an_experiment_file(scratch, key, value):
     lines = [line for line in small_toml().split("[config]")[0].splitlines() if not line.startswith(f"{key} ")]
@@ -91,7 +92,7 @@ def damaged(finished, scratch):
     return shutil.copytree(finished, scratch / "run")
 
 
-@settings(max_examples=150)
+@MANY
 @given(st.data(), st.sampled_from(["run.json", "summary.json"]), VALUES)
 def test_a_stored_record(finished, damaged, data, name, value):
     holder = content = json.loads((finished / name).read_text("utf-8"))

@@ -1,5 +1,6 @@
 import ast
 import dataclasses
+import re
 from pathlib import Path
 
 import distrax
@@ -167,7 +168,8 @@ def test_imports_run_one_way():
     layers = ["core", "user_code", "kernels", "envs", "algorithms", "runner", "analysis", "cli"]
     for rank, layer in enumerate(layers):
         for path in (ROOT / "purejaxgdpo" / layer).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            code = re.sub(r"\nif TYPE_CHECKING:\n(    .*\n)+", "", path.read_text("utf-8"))  # Types may be named.
+            for node in ast.walk(ast.parse(code)):
                 if isinstance(node, ast.Import | ast.ImportFrom):
                     for name in (f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for alias in node.names):
                         if name.startswith("purejaxgdpo."):

@@ -1,6 +1,7 @@
 """Other people's environments are read as their own `step` behaves, or refused with the cause."""
 
 import json
+import os
 import textwrap
 
 import jax
@@ -153,6 +154,15 @@ def test_jaxs_switches_may_be_on(flag, tmp_path):
     assert outcome(spawn("train", "gdpo", *env, *TINY, "--out", tmp_path)).code == 0
     (again,) = json.loads(outcome(spawn("evaluate", tmp_path, "--json")).out)["runs"]
     assert again["return"] == summary(tmp_path)["runs"][0]["return"] < 0
+
+
+@pytest.mark.slow
+def test_side_terms_and_limits_train_with_float64_on(tmp_path):
+    words = ["train", "gdpo", "--env", "task/point-robot", "--at-most", "speed=1", *TINY, "--out", tmp_path]
+    assert outcome(spawn(*words, env=os.environ | {"JAX_ENABLE_X64": "1"})).code == 0
+    assert (
+        json.loads((tmp_path / "run.json").read_text())["x64"] and summary(tmp_path)["runs"][0]["status"] == "finished"
+    )
 
 
 @pytest.mark.parametrize("name", ["lab.robots.slide:make", "lab/robots/slide.py:make"])

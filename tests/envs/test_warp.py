@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same_run, cli, outcome, replay, spawn, summary
+from helpers import ROOT, assert_same_run, cli, outcome, play, replay, spawn, summary
 
 from purejaxgdpo import InputError, envs
 from purejaxgdpo.envs.adapters import playground_adapter
@@ -96,6 +96,14 @@ def test_an_overflow_stops_the_run(tmp_path):
     words = ["--env", f"{ROBOTS}:Ball", "--env-options", "njmax=1", "max_steps=5"]
     result = cli("train", "ppo", *words, *TINY, "--out", tmp_path)
     assert result.code == 2 and "overflowed" in result.err and not (tmp_path / "summary.json").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ReacherEasy", "Go1JoystickRoughTerrain"])
+def test_playgrounds_own_sizes_do_not_overflow(name):
+    env = envs.make(f"playground/{name}", impl="warp")
+    steps = play(env, 60, num_envs=8, actions=np.ones((60, 8, env.action_space.size), np.float32))
+    assert steps.valid.all() and not steps.readings[..., 0, env.metric_names.index(warp.OVERFLOW)].any()
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from helpers import ROOT, SMALL, cli, small_toml, summary
 from hypothesis import given
 from hypothesis import strategies as st
 
-from purejaxgdpo.core import aliases
+from purejaxgdpo.user_code import aliases
 
 OWNER = "ada-lovelace"
 ENV = """
@@ -122,7 +122,7 @@ def test_the_files_of_a_home_stay_neighbours_and_a_far_one_hides_the_home(projec
 def test_a_whole_path_in_the_code_leads_to_the_copy_or_is_refused(tmp_path, is_literal):
     (pay := tmp_path / "data" / "pay.txt").parent.mkdir()
     pay.write_text("3")
-    place = f'Path("{pay.parent}")' if is_literal else f'Path(*{pay.parent.parts})'
+    place = f'Path("{pay.parent}")' if is_literal else f"Path(*{pay.parent.parts})"
     code = ENV.replace("Path(__file__).parent", place).replace("float(open(table).read())", "0.0")
     (tmp_path / "env.py").write_text(code.replace("self, table,", "self,"))
     assert cli("train", "ppo", *SMALL[2:], "--env", f"{tmp_path}/env.py:Paid", "--out", tmp_path / "run").code == 0

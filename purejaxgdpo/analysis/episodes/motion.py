@@ -22,7 +22,7 @@ _SPEEDS = {_FREE: ("x", "y", "z", "rx", "ry", "rz"), _BALL: ("rx", "ry", "rz")}
 
 
 class Motion(NamedTuple):
-    model: Any
+    model: mujoco.MjModel
     poses: np.ndarray  # [T, bodies, 7]: a position and a quaternion.
     touching: dict[int, np.ndarray]  # For each moving geom that can collide.
     on_ground: dict[int, np.ndarray]  # For those that touched the ground at some time.
@@ -117,7 +117,7 @@ def floor(model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray] | None:
     return data.geom_xpos[planes[0]].copy(), quaternion
 
 
-def _posed(model: Any, physics: Mapping[str, np.ndarray]) -> Iterator[Any]:
+def _posed(model: mujoco.MjModel, physics: Mapping[str, np.ndarray]) -> Iterator[mujoco.MjData]:
     data = mujoco.MjData(model)
     for step in range(len(physics["qpos"])):
         for name in physics.keys() & {"qpos", "mocap_pos", "mocap_quat"}:
@@ -128,7 +128,7 @@ def _posed(model: Any, physics: Mapping[str, np.ndarray]) -> Iterator[Any]:
         yield data
 
 
-def place(model: Any, data: Any, poses: np.ndarray, first: int = 0) -> None:
+def place(model: mujoco.MjModel, data: mujoco.MjData, poses: np.ndarray, first: int = 0) -> None:
     """Put the bodies from the `first` on at these poses, with their geoms."""
     for body, pose in enumerate(poses, first):
         data.xpos[body], data.xquat[body] = pose[:3], pose[3:]
@@ -146,16 +146,16 @@ def distinct(names: Sequence[str]) -> list[str]:
     return [f"{name}#{place}" if counts[name] > 1 else name for place, name in enumerate(names)]
 
 
-def body_name(model: Any, body: int) -> str:
+def body_name(model: mujoco.MjModel, body: int) -> str:
     return model.body(body).name or "body"
 
 
-def geom_names(model: Any, geoms: Sequence[int]) -> list[str]:
+def geom_names(model: mujoco.MjModel, geoms: Sequence[int]) -> list[str]:
     """One with no name takes that of its body."""
     return distinct([model.geom(geom).name or body_name(model, model.geom_bodyid[geom]) for geom in geoms])
 
 
-def joint_columns(model: Any) -> tuple[list[str], list[str]]:
+def joint_columns(model: mujoco.MjModel) -> tuple[list[str], list[str]]:
     """The names of the entries of qpos, and of qvel."""
     names = distinct([model.joint(j).name or body_name(model, model.jnt_bodyid[j]) for j in range(model.njnt)])
     kinds = list(map(mujoco.mjtJoint, model.jnt_type.tolist()))
@@ -167,7 +167,7 @@ def joint_columns(model: Any) -> tuple[list[str], list[str]]:
     return columns(_POSITIONS), columns(_SPEEDS)
 
 
-def actuator_names(model: Any) -> list[str]:
+def actuator_names(model: mujoco.MjModel) -> list[str]:
     """One with no name takes that of its joint."""
 
     def name(actuator: Any) -> str:
@@ -177,7 +177,7 @@ def actuator_names(model: Any) -> list[str]:
     return distinct([name(model.actuator(index)) for index in range(model.nu)])
 
 
-def visible_geoms(model: Any) -> list[int]:
+def visible_geoms(model: mujoco.MjModel) -> list[int]:
     """Those of the groups that MuJoCo shows. Where the meshes are missing, the shapes that collide stand in."""
     shown = (model.geom_group < 3) & (colors(model)[:, 3] > 0)
     moving = model.geom_bodyid > 0
@@ -185,7 +185,7 @@ def visible_geoms(model: Any) -> list[int]:
     return np.flatnonzero(shown | (is_bare & moving)).tolist()
 
 
-def colors(model: Any) -> np.ndarray:
+def colors(model: mujoco.MjModel) -> np.ndarray:
     """Each geom's own, unless that is MuJoCo's default and it has a material."""
     takes_material = (model.geom_matid >= 0) & (model.geom_rgba == [0.5, 0.5, 0.5, 1]).all(axis=1)
     found = model.geom_rgba.copy()

@@ -14,7 +14,7 @@ from purejaxgdpo.analysis.episodes import motion
 _Shape = mujoco.mjtGeom
 
 
-def viewer(model: Any) -> dict[str, Any]:
+def viewer(model: mujoco.MjModel) -> dict[str, Any]:
     """The page has a node `bodyB` for each body, and in it `geomG` for each of its geoms."""
     scene, rgba, colors = trimesh.Scene(), motion.colors(model), {}
     for body in range(model.nbody):
@@ -41,7 +41,7 @@ def signature(model: mujoco.MjModel) -> bytes:
     return hashlib.sha256(b"".join([model.names, *(array.tobytes() for array in arrays)])).digest()
 
 
-def _shape(model: Any, geom: int) -> Any:
+def _shape(model: mujoco.MjModel, geom: int) -> trimesh.Trimesh | None:
     """None for a plane, which the page draws as a chequered floor."""
     size, index = model.geom_size[geom], model.geom_dataid[geom]
     match _Shape(int(model.geom_type[geom])):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -17,6 +17,9 @@ from purejaxgdpo.core.networks import layers, mirrors
 from purejaxgdpo.core.networks.layers import Activation, Image
 from purejaxgdpo.core.networks.mirrors import Mirror, Symmetry
 from purejaxgdpo.core.spaces import Box, Space
+
+if TYPE_CHECKING:
+    from purejaxgdpo.envs import Env
 
 __all__ = ["Actor", "Critic", "Networks"]
 
@@ -48,7 +51,7 @@ NO_STEM = Stem()
 
 
 def stem(
-    env: Any,
+    env: "Env",
     encoder: Encoder = "none",
     memory: Recurrence = "none",
     memory_size: int = 0,
@@ -85,7 +88,7 @@ class _Tied(nn.Module):
         return super().apply(tied, *arguments, **options)
 
 
-def _features(network: Any, x: Array, memory: Array | None, steps: int) -> Array:
+def _features(network: "Actor | Critic", x: Array, memory: Array | None, steps: int) -> Array:
     x = layers.encode(x, [image for image in network.stem.images if image.end <= x.shape[-1]], network.activation)
     if size := network.stem.memory_size:
         memory = layers.recall(x, jnp.zeros((*x.shape[:-1], size), jnp.float32) if memory is None else memory, steps)
@@ -167,7 +170,9 @@ def with_log_std(actor: Params, source: Params, change: Callable[[Array], Array]
     return jax.tree.map_with_path(chosen, actor, source)
 
 
-def remember(networks: tuple[Any, ...], params: tuple[Params, ...], observation: Array, memory: Memory | None) -> Any:
+def remember(
+    networks: tuple[nn.Module, ...], params: tuple[Params, ...], observation: Array, memory: Memory | None
+) -> Memory | None:
     """The memory after `observation`, of the actor and, if it is given, of the critic."""
     if memory is None:
         return None
@@ -176,7 +181,7 @@ def remember(networks: tuple[Any, ...], params: tuple[Params, ...], observation:
     return Memory(*(x["intermediates"]["memory"][0] for x in sown))
 
 
-def last_features(actor: Any, params: Params, observation: Array, memory: Memory | None) -> Array:
+def last_features(actor: nn.Module, params: Params, observation: Array, memory: Memory | None) -> Array:
     """What the actor's last layer sees. For a network that sows no `features`, the observation stands in."""
     sown = actor.apply(params, observation, memory, mutable="intermediates")[1].get("intermediates", {})
     return sown.get("features", [observation])[0]

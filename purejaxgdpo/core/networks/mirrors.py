@@ -7,12 +7,14 @@ stay tied, and a forward pass, a checkpoint and an export are those of any other
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+
+from purejaxgdpo.core.contract import PyTree
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Mirror:
     def reversal(cls, size: int) -> "Mirror":
         return cls(tuple(reversed(range(size))), (1,) * size)
 
-    def __call__(self, x: Any, axis: int = -1) -> Array:
+    def __call__(self, x: ArrayLike, axis: int = -1) -> Array:
         if self == self.reversal(len(self.twins)):
             return jnp.flip(x, axis)
         rows = jnp.moveaxis(jnp.asarray(x), axis, 0).at[np.array(self.twins)]
@@ -89,25 +91,25 @@ class TieBreak:
         return jnp.maximum(1 - asymmetry / NEARLY_SYMMETRIC, 0.0) * np.array(self.nudge, np.float32)
 
 
-def at_start(params: Any, inputs: Mirror, outputs: Mirror) -> Any:
+def at_start(params: PyTree, inputs: Mirror, outputs: Mirror) -> PyTree:
     """Tied weights with the spread of the given ones."""
     return _tied(params, inputs, outputs, gain=math.sqrt(2))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def with_tied_gradient(params: Any, inputs: Mirror, outputs: Mirror) -> Any:
+def with_tied_gradient(params: PyTree, inputs: Mirror, outputs: Mirror) -> PyTree:
     return params
 
 
 @with_tied_gradient.defjvp
-def _tied_tangent(inputs: Mirror, outputs: Mirror, primals: Any, tangents: Any) -> tuple[Any, Any]:
+def _tied_tangent(inputs: Mirror, outputs: Mirror, primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
     return primals[0], _tied(tangents[0], inputs, outputs)
 
 
-def _tied(params: Any, inputs: Mirror, outputs: Mirror, gain: float = 1.0) -> Any:
+def _tied(params: PyTree, inputs: Mirror, outputs: Mirror, gain: float = 1.0) -> PyTree:
     """The mean of an actor's or a critic's parameters and their mirror image."""
 
-    def dense(layer: Any, rows: Mirror, columns: Mirror) -> Any:
+    def dense(layer: PyTree, rows: Mirror, columns: Mirror) -> PyTree:
         kernel = gain / 2 * (layer["kernel"] + rows(columns(layer["kernel"]), axis=0))
         return {"kernel": kernel} | ({"bias": mean(layer["bias"], columns)} if "bias" in layer else {})
 

@@ -15,6 +15,7 @@ from jax import Array
 from jax.interpreters import partial_eval
 
 from purejaxgdpo.core import jax_helpers
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs import endings, robots, task_terms
@@ -77,28 +78,28 @@ class BraxEnv(Env):
         functions = self._begin, self._advance
         self._physics = physics.Physics(self, *(warp.packing(*functions) if runtime(self).on_warp else functions))
 
-    def pushed(self, state: Any, velocity: Array) -> Any:
+    def pushed(self, state: PyTree, velocity: Array) -> PyTree:
         name = "data" if hasattr(state, "data") else "pipeline_state"
         model = robots.mujoco_model(self.source)
         if model is None or not any(hasattr(getattr(state, name, None), speeds) for speeds in ("qvel", "qd")):
             raise InputError("push needs a MuJoCo model, and its physics in `state.data` or `state.pipeline_state`.")
         return state.replace(**{name: pushes.of_robot(model, getattr(state, name), velocity)})
 
-    def reset(self, key: Array) -> tuple[Any, Observation]:
+    def reset(self, key: Array) -> tuple[PyTree, Observation]:
         return self._physics.reset(key)
 
-    def step(self, key: Array, state: Any, action: Array) -> Step:
+    def step(self, key: Array, state: PyTree, action: Array) -> Step:
         step = self._physics.step(key, state, action)
         names = self.readers or step.rewards  # A kernel's dicts come back sorted.
         return step._replace(rewards={name: step.rewards[name] for name in names})
 
-    def _begin(self, key: Array) -> tuple[Any, Observation]:
+    def _begin(self, key: Array) -> tuple[PyTree, Observation]:
         state = self.jitted_reset(key)
         if self.measure:
             state = state.replace(info={**state.info, _LAST_ACTION: jnp.zeros(self.action_space.size, jnp.float32)})
         return state, state.obs
 
-    def _advance(self, key: Array, state: Any, action: Array) -> Step:
+    def _advance(self, key: Array, state: PyTree, action: Array) -> Step:
         if logs.TALLY in state.info:
             state = state.replace(info={**state.info, logs.TALLY: jax.tree.map(jnp.zeros_like, state.info[logs.TALLY])})
         after = self._step(state, action)
@@ -133,7 +134,7 @@ class BraxEnv(Env):
     ) -> None:
         """Refuse unless the physics of `change(source, values)` reads `each` of the values, or else any."""
 
-        def physics_after(values: Any, state: Any, action: Array) -> Any:
+        def physics_after(values: Any, state: PyTree, action: Array) -> Any:
             after = change(self.source, values).step(state, action)
             own = getattr(after, "data", getattr(after, "pipeline_state", None))
             return (after.obs, after.reward) if own is None else own
@@ -169,7 +170,7 @@ class BraxEnv(Env):
         floats = {name: getattr(state, name) for name in ("reward", "done", "metrics")}
         return state.replace(**jax.tree.map(lambda x: float(x) if type(x) is int else x, floats))
 
-    def _step_source(self, state: Any, action: Array) -> Any:
+    def _step_source(self, state: PyTree, action: Array) -> Any:
         if not self.randomizer:
             return self.source.step(state, action)
         drawn = state.info["randomization"]

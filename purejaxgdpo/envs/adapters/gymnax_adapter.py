@@ -12,6 +12,7 @@ from gymnax.environments.classic_control.pendulum import angle_normalize
 from gymnax.environments.environment import Environment
 from jax import Array
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import is_key, named_leaves
 from purejaxgdpo.core.spaces import Box
@@ -24,7 +25,7 @@ from purejaxgdpo.envs.protocol import Env, Observation, Step, traced_step
 Split = Callable[[Any, Array, Array, Any], Mapping[str, Array]]
 
 
-def _pendulum(state: Any, action: Array, reward: Array, params: Any) -> dict[str, Array]:
+def _pendulum(state: PyTree, action: Array, reward: Array, params: Any) -> dict[str, Array]:
     torque = jnp.clip(action, -params.max_torque, params.max_torque)
     return {
         "angle": -(angle_normalize(state.theta) ** 2),
@@ -33,7 +34,7 @@ def _pendulum(state: Any, action: Array, reward: Array, params: Any) -> dict[str
     }
 
 
-def _mountain_car(state: Any, action: Array, reward: Array, params: Any) -> dict[str, Array]:
+def _mountain_car(state: PyTree, action: Array, reward: Array, params: Any) -> dict[str, Array]:
     control = -0.1 * jnp.sum(action**2)
     return {"goal": jnp.round(reward - control), "control": control}  # Rounded, so that it is exactly 0 or 100.
 
@@ -45,7 +46,7 @@ _ENDINGS = {
 }
 
 
-def _whole(state: Any, action: Array, reward: Array, params: Any) -> dict[str, Array]:
+def _whole(state: PyTree, action: Array, reward: Array, params: Any) -> dict[str, Array]:
     return {"reward": reward}
 
 
@@ -60,13 +61,13 @@ class WithoutReset(Environment):
     def reset(self, key: Array, params: Any = None) -> Any:
         return self.reset_env(key, self.default_params if params is None else params)
 
-    def step(self, key: Array, state: Any, action: Any, params: Any = None) -> Any:
+    def step(self, key: Array, state: PyTree, action: Any, params: Any = None) -> Any:
         params = self.default_params if params is None else params
         *results, terminated, truncated, info = _bare_step(self, jax.random.split(key)[0], state, action, params)
         info = {**info, "terminated": terminated, "truncated": truncated, "final_observation": results[0], _KEPT: True}
         return *results, *([terminated | truncated] if self.five_values else [terminated, truncated]), info
 
-    def is_terminated(self, state: Any, params: Any) -> Any:
+    def is_terminated(self, state: PyTree, params: Any) -> Any:
         if type(self).is_terminal is Environment.is_terminal:
             return False
         return self.is_terminal(state, params)  # The hook of gymnax 0.0.9, which `discount` no longer calls.
@@ -75,7 +76,7 @@ class WithoutReset(Environment):
 _KEPT = "_was_not_reset"
 
 
-def _bare_step(source: Any, key: Array, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
+def _bare_step(source: Any, key: Array, state: PyTree, action: Any, params: Any) -> tuple[Any, ...]:
     if type(source).step_env is Environment.step_env:
         raise InputError(f"{type(source).__name__} defines no `step_env`, which gymnax's `step` calls.")
     observation, after, reward, terminated, truncated, info = _six_values(source.step_env(key, state, action, params))
@@ -148,13 +149,13 @@ class GymnaxEnv(Env):
         method = getattr(getattr(self.source, "is_terminated", None), "__func__", None)
         return method not in (None, Environment.is_terminated, WithoutReset.is_terminated)
 
-    def reset(self, key: Array) -> tuple[Any, Observation]:
+    def reset(self, key: Array) -> tuple[PyTree, Observation]:
         observation, state = _with_params(self.source.reset, self.params, self._key(key))
         return state, observation
 
     reset_source = reset
 
-    def step(self, key: Array, state: Any, action: Array) -> Step:
+    def step(self, key: Array, state: PyTree, action: Array) -> Step:
         observation, after, reward, terminated, truncated, info = self._step(key, state, action, self.params)
         if self.asks_again:
             later = self._step(key, state, action, episode_length.replaced(self.params, self.max_steps + 2))
@@ -177,7 +178,7 @@ class GymnaxEnv(Env):
         """Users' code was written for raw keys."""
         return jax.random.key_data(key) if is_key(key) and not self.split else key
 
-    def _step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, ...]:
+    def _step(self, key: Array, state: PyTree, action: Array, params: Any) -> tuple[Any, ...]:
         # Arrays, as gymnax's jit makes them, in new containers, since some steps change their argument's dicts.
         arguments = self._key(key), jax.tree.map(jnp.asarray, state), self.source_action(action)
         if self.is_plain(self.source):

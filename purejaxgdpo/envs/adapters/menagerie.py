@@ -10,9 +10,10 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from purejaxgdpo.core import aliases, jax_helpers
+from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs.options import Options
+from purejaxgdpo.user_code import aliases
 
 VARIABLE = "MUJOCO_MENAGERIE_PATH"
 _URL = "https://github.com/google-deepmind/mujoco_menagerie"

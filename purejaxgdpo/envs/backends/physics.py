@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from purejaxgdpo import kernels
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.spaces import Discrete, Space
 from purejaxgdpo.envs.backends import warp
@@ -25,12 +26,12 @@ class Physics:
         self.programs: dict[Any, kernels.Program] = {}
         self.notices: set[str] = vars(env).setdefault("_kernel_notices", set())
 
-    def reset(self, key: Array, dials: Mapping[str, Array] | None = None) -> tuple[Any, Observation]:
+    def reset(self, key: Array, dials: Mapping[str, Array] | None = None) -> tuple[PyTree, Observation]:
         """An environment with dials takes these values in place of its usual ones."""
         usual = runtime(self.env).dials
         return self._call("reset", key) if usual is None else self._call("reset", key, {**usual, **(dials or {})})
 
-    def step(self, key: Array, state: Any, action: Array) -> Step:
+    def step(self, key: Array, state: PyTree, action: Array) -> Step:
         return self._call("step", key, state, action)
 
     def _call(self, name: str, *arguments: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.rewards import RESIDUAL, Rest
 from purejaxgdpo.envs.adapters import logs
 from purejaxgdpo.envs.protocol import Env, Step
@@ -63,7 +64,7 @@ class Read(Wrapper):
         self.reward_weights = dict.fromkeys([*self.logged_as, *extra] if reading.factors else ["reward"], 1.0)
         self.remainder_term = extra[0] if reading.factors and (reading.clip or reading.unrelated) else None
 
-    def step(self, key: Array, state: Any, action: Array) -> Step:
+    def step(self, key: Array, state: PyTree, action: Array) -> Step:
         step = self.inner.step(key, state, action)
         reward, logged = native_reward(self.inner, step), {**(step.metrics or {}), **step.rewards}
         terms = {

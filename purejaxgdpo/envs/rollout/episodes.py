@@ -10,7 +10,7 @@ from jax import Array
 
 from purejaxgdpo import kernels
 from purejaxgdpo.core import devices, jax_helpers, moments
-from purejaxgdpo.core.contract import Policy
+from purejaxgdpo.core.contract import Policy, PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs.protocol import Env, runtime
@@ -81,7 +81,7 @@ class Trial(NamedTuple):
     running: Array
     fell: Array
     at_goal: Array
-    memory: Any
+    memory: PyTree
     peak_rewards: Array  # [N, K]: each term's highest in each episode so far.
     events: Array  # [N, M]: on how many steps each metric was not 0.
 
@@ -159,7 +159,7 @@ def idle(env: Env, policy: Policy, is_idle: Array) -> Policy:
     if not isinstance(space := env.action_space, Box):
         return policy
 
-    def act(memory: Any, observation: Array, key: Array | None) -> tuple[Any, Array]:
+    def act(memory: PyTree, observation: Array, key: Array | None) -> tuple[PyTree, Array]:
         memory, action = policy.act(memory, observation, key)
         return memory, jnp.where(is_idle, space.to_env(jnp.zeros(space.size)).astype(action.dtype), action)
 
@@ -169,7 +169,7 @@ def idle(env: Env, policy: Policy, is_idle: Array) -> Policy:
 def greedy_where(policy: Policy, is_greedy: Array) -> Policy:
     """`policy`, which ignores its key where `is_greedy`, so that one program plays both kinds of action."""
 
-    def act(memory: Any, observation: Array, key: Array | None) -> tuple[Any, Array]:
+    def act(memory: PyTree, observation: Array, key: Array | None) -> tuple[PyTree, Array]:
         return jax_helpers.where(is_greedy, policy.act(memory, observation, None), policy.act(memory, observation, key))
 
     return policy._replace(act=act)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purejaxgdpo.core import devices, moments
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.spaces import Space
 from purejaxgdpo.envs import endings
@@ -20,7 +21,7 @@ LARGEST = 1e15  # Beyond this a value is as bad as infinity, because the sum of 
 
 
 class Episode(NamedTuple):
-    state: Any
+    state: PyTree
     observation: Array
     sound: Array  # Whether everything so far was finite.
     length: Array
@@ -46,7 +47,7 @@ class Transition(NamedTuple):
     infinities: Array  # [M]: on how many of the episode's steps so far each metric was infinite.
     is_infinite: Array  # [M]: whether it is at this step.
     # A rollout fills in the rest, if its policy has them.
-    memory: Any = None  # A recurrent policy's, from before the observation.
+    memory: PyTree = None  # A recurrent policy's, from before the observation.
     next_memory: Any = None  # After it, and before any reset.
     logits: Any = None
     action: Any = None  # As it was drawn, before the environment's bounds.

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import Count, NonNegative, Range, coerce
 from purejaxgdpo.core.spaces import Box
@@ -108,7 +109,7 @@ class Conditioned(Wrapper):
     def step(self, key: Array, state: State, action: Array) -> Step:
         return self._physics.step(key, state, action)
 
-    def inner_state(self, state: State) -> Any:
+    def inner_state(self, state: State) -> PyTree:
         return state.inner
 
     def _turned(self, values: Mapping[str, Array]) -> Env:

@@ -6,7 +6,7 @@ The built-in actor is described by its settings. Any other policy is stored as i
 import base64
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,12 +21,13 @@ from purejaxgdpo.core.networks.mirrors import Mirror, TieBreak
 from purejaxgdpo.envs import Env
 from purejaxgdpo.runner.storage import flat_state
 from purejaxgdpo.runner.storage.flat_state import Arrays
+from purejaxgdpo.runner.storage.schema import Actor, PolicyEntry
 
 MakePolicy = Callable[..., Policy]  # From a config, a run's arrays and, for a front, a preference.
 
 
 class SavedPolicy:
-    def __init__(self, entry: Mapping[str, Any], env: Env, objectives: int) -> None:
+    def __init__(self, entry: PolicyEntry, env: Env, objectives: int) -> None:
         self.entry, self.env, self.objectives = entry, env, objectives
         self.actor: Any = entry.get("actor")
 
@@ -76,10 +77,10 @@ class SavedPolicy:
         return export.deserialize(bytearray(base64.b64decode(self.entry["exported"])))
 
 
-def describe(make: MakePolicy, config: Any, env: Env, shapes: Arrays, objectives: int) -> dict[str, Any]:
+def describe(make: MakePolicy, config: Any, env: Env, shapes: Arrays, objectives: int) -> PolicyEntry:
     """The entry in run.json. `shapes` are those of one run's arrays."""
     preference = [jax.ShapeDtypeStruct((objectives,), jnp.float32)] if objectives else []
-    found: list[dict[str, Any] | None] = []
+    found: list[PolicyEntry | None] = []
     memory = jax.eval_shape(functools.partial(_look, make, config, env, found), shapes, *preference)
     if found[0]:
         return found[0]
@@ -113,17 +114,25 @@ def describe(make: MakePolicy, config: Any, env: Env, shapes: Arrays, objectives
     return {"exported": base64.b64encode(exported.serialize()).decode(), "arrays": list(shapes), "floats": paths}
 
 
-def _look(make: MakePolicy, config: Any, env: Env, found: list[Any], arrays: Arrays, *preference: Array) -> Any:
+def _look(
+    make: MakePolicy, config: Any, env: Env, found: list[PolicyEntry | None], arrays: Arrays, *preference: Array
+) -> Any:
     """Note the built-in actor's entry if that gives the very same policy, and else None. Gives the first memory."""
     act, memory = make(config, arrays, *preference)
-    entry = None
+    entry: PolicyEntry | None = None
     if isinstance(act, policies.Act) and type(act.network) is networks.Actor and not isinstance(memory, Array):
         network = act.network
-        stem = {"encoder": "conv" if network.stem.images else "none", "memory_size": network.stem.memory_size}
-        layers = {name: getattr(network, name) for name in ("hidden_sizes", "activation", "state_dependent_std")}
-        entry = {"actor": {**stem, "memory": "gru" if stem["memory_size"] else "none", **layers}}
-        entry["actor"]["squash_actions"] = act.squash
-        entry["actor"]["tie_break"] = act.tie_break and dataclasses.asdict(act.tie_break)
+        actor = Actor(
+            encoder="conv" if network.stem.images else "none",
+            memory="gru" if network.stem.memory_size else "none",
+            memory_size=network.stem.memory_size,
+            hidden_sizes=list(network.hidden_sizes),
+            activation=network.activation,
+            state_dependent_std=network.state_dependent_std,
+            squash_actions=act.squash,
+            tie_break=dataclasses.asdict(act.tie_break) if act.tie_break else None,
+        )
+        entry = {"actor": actor}
         saved = SavedPolicy(entry, env, sum(map(len, preference)))
         ours: Any = saved(saved.select(arrays), (), preference[0] if preference else None).act
         same_arrays = jax.tree.map(id, tuple(ours[1:-1])) == jax.tree.map(id, tuple(act[1:-1]))

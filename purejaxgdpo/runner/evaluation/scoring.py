@@ -15,6 +15,7 @@ from purejaxgdpo.envs.probe import terms
 from purejaxgdpo.runner.evaluation.player import Case, Player
 from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage.flat_state import Arrays
+from purejaxgdpo.runner.storage.schema import Result, TaskResult
 from purejaxgdpo.runner.training import program
 
 _IDLE_STEPS = 1000  # Enough to tell what doing nothing earns per step.
@@ -44,7 +45,7 @@ def scores(
     return [{name: float(results[name][row]) for name in program.ordered(results)} for row in range(len(runs))]
 
 
-def result(run: Run, update: int, diverged_at: int, evaluation: Mapping[str, float]) -> dict[str, Any]:
+def result(run: Run, update: int, diverged_at: int, evaluation: Mapping[str, float]) -> Result:
     """A run's entry in summary.json."""
     diverged = bool(diverged_at) or not evaluation["episodes"] or not math.isfinite(evaluation["return"])
     finished = update == run.updates
@@ -84,7 +85,7 @@ def result(run: Run, update: int, diverged_at: int, evaluation: Mapping[str, flo
     }
 
 
-def _task(run: Run, figure: Callable[[str], Any], known: Collection[str]) -> dict[str, Any]:
+def _task(run: Run, figure: Callable[[str], Any], known: Collection[str]) -> TaskResult:
     """The task's terms with the run's own weights. For the diagnosis: their best steps, and what doing nothing earns.
 
     Where a named task is a cost, a short episode would have the best sum. So, as in training, each step that a fall
@@ -104,5 +105,6 @@ def _task(run: Run, figure: Callable[[str], Any], known: Collection[str]) -> dic
     return {
         "terms": list(run.task),
         "return": figure("return") if is_native else total,
-        **{key: {x: figure(f"{key}/{x}") for x in run.task if f"{key}/{x}" in known} for key in ("peak", "idle")},
+        "peak": {term: figure(f"peak/{term}") for term in run.task},
+        "idle": {term: figure(f"idle/{term}") for term in run.task if f"idle/{term}" in known},
     }

@@ -26,6 +26,7 @@ from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage import flat_state, keeping
 from purejaxgdpo.runner.storage.flat_state import Arrays
 from purejaxgdpo.runner.storage.folder import Folder
+from purejaxgdpo.runner.storage.schema import Result
 from purejaxgdpo.runner.storage.stored import Stored
 
 __all__ = ["TrainedPolicy", "load_policy"]
@@ -68,7 +69,7 @@ def evaluate(
     preference: Mapping[str, Any] | None = None,
     checkpoint: str | float = keeping.LAST,
     env_options: Mapping[str, Any] = {},
-) -> list[dict[str, Any]]:
+) -> list[Result]:
     """Evaluate every run that has a checkpoint. By default this repeats the final evaluation."""
     waves, stored = chosen_policies(folder, checkpoint), Stored(folder, overrides=env_options)
     players: dict[int, Player] = {}

@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal
 
 import tomli_w
 
-from purejaxgdpo.core import aliases
 from purejaxgdpo.core.errors import InputError, match_keys, plain
 from purejaxgdpo.core.settings import (
     Count,
@@ -23,6 +22,7 @@ from purejaxgdpo.core.settings import (
     refuse_decimal_commas,
 )
 from purejaxgdpo.runner.storage.migration import records as migration
+from purejaxgdpo.user_code import aliases
 
 MAX_RUNS = 100_000
 NULL = "<null>"  # TOML has no null of its own.

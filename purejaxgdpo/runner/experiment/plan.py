@@ -18,24 +18,25 @@ import jax
 from purejaxgdpo.core import budget, contract, rewards, training
 from purejaxgdpo.core.errors import InputError, match_keys, plain
 from purejaxgdpo.core.lagrangian import Limit
-from purejaxgdpo.core.settings import Schedules, coerce, field_types
+from purejaxgdpo.core.settings import Point, Schedules, coerce, field_types
 from purejaxgdpo.envs import Env, limits, registry, robot_settings, task_terms
 from purejaxgdpo.envs.options import Maker
 from purejaxgdpo.runner.experiment import MAX_RUNS, Experiment, algorithm_files, presets
 from purejaxgdpo.runner.experiment import grid as grids
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
+from purejaxgdpo.runner.storage.schema import Identity
 
 _LIMITS = ("at_most", "at_least")
 _TABLES_OF_CONDITIONS = ("condition_thresholds", "condition_floors")
 _MERGED_BY_NAME = ("group_weights", "reward_weights", "bounds", "schedules", *_TABLES_OF_CONDITIONS, *_LIMITS)
 _TIED_TO_GROUPS = ("group_weights", "primary", "bounds")
-EnvAt = Callable[[Mapping[str, Any]], Env]  # From a point of the grid.
+EnvAt = Callable[[Point], Env]  # From a point of the grid.
 
 
 class Run(NamedTuple):
     id: int
     seed: int
-    grid: Mapping[str, Any]
+    grid: Point
     config: Any
     env: Env
     program: int  # Runs that differ only in floats and seeds share one.
@@ -61,7 +62,7 @@ class Run(NamedTuple):
     def steps_per_update(self) -> int:
         return budget.steps_per_update(self.config, self.env)
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> Identity:
         return {"id": self.id, "seed": self.seed, "grid": self.grid}
 
 
@@ -93,7 +94,7 @@ def make(experiment: Experiment, algorithm: Algorithm | None = None, env_at: Env
     maker = functools.cache(lambda: registry.find(env_name))
     envs: dict[str, Env] = {}
 
-    def new_env_at(point: Mapping[str, Any]) -> Env:
+    def new_env_at(point: Point) -> Env:
         options = env_options(experiment, point, maker())
         if (key := json.dumps(options, sort_keys=True, default=str)) not in envs:
             envs[key] = registry.build(env_name, maker(), options)
@@ -181,7 +182,7 @@ def _fitted(tuned: Mapping[str, Any], cls: type, given: Mapping[str, Any]) -> di
     return settings | ({"schedules": schedules} if schedules else {})
 
 
-def env_options(experiment: Experiment, point: Mapping[str, Any], maker: Maker) -> dict[str, Any]:
+def env_options(experiment: Experiment, point: Point, maker: Maker) -> dict[str, Any]:
     whole, entries = grids.as_settings(point)
     options = whole.get("env_options", experiment.env_options)
     options = _entries_over(options, entries.get("env_options", {}), maker.is_exact)
@@ -190,7 +191,7 @@ def env_options(experiment: Experiment, point: Mapping[str, Any], maker: Maker) 
     return {name: x for name, x in kept.items() if name not in maker.overrides} | dict(maker.overrides)
 
 
-def settings_at(base: Mapping[str, Any], point: Mapping[str, Any], env: Env) -> dict[str, Any]:
+def settings_at(base: Mapping[str, Any], point: Point, env: Env) -> dict[str, Any]:
     whole, entries = grids.as_settings({key: x for key, x in point.items() if key.partition(".")[0] != "env_options"})
     return _over(_over(base, whole, env), entries, env, by_name=tuple(entries))
 

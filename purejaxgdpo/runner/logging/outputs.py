@@ -14,6 +14,7 @@ from purejaxgdpo.runner.storage import checkpoints, keeping
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.flat_state import Arrays
 from purejaxgdpo.runner.storage.folder import Folder, json_text, write_json
+from purejaxgdpo.runner.storage.schema import Result, Summary
 
 
 class Outputs:
@@ -40,7 +41,7 @@ class Outputs:
         if self.boards:
             self.boards["evaluation"].log(keys, names, values)
 
-    def keep(self, wave: Wave, results: list[dict[str, Any]], policies: Arrays) -> None:
+    def keep(self, wave: Wave, results: list[Result], policies: Arrays) -> None:
         if self.settings.evaluations > 1 or self.folder.kept.exists():
             keeping.add(self.folder, wave, results, policies, self.settings.keep_policies)
 
@@ -82,7 +83,7 @@ class Outputs:
             self.wandb.close()
 
 
-def write_summary(folder: Folder, summary: dict[str, Any]) -> dict[str, Any]:
+def write_summary(folder: Folder, summary: Summary) -> Summary:
     """Gives the one that the folder then has. One with other results, as it was edited or damaged, is set aside."""
     if folder.summary.exists():
         with contextlib.suppress(ValueError, LookupError, TypeError):

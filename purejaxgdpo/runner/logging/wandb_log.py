@@ -22,10 +22,11 @@ from typing import Any
 
 import numpy as np
 
-from purejaxgdpo.core.aliases import Aliases
 from purejaxgdpo.runner.experiment.plan import Plan, Run
 from purejaxgdpo.runner.logging import csv_log
 from purejaxgdpo.runner.storage.folder import Folder, figures
+from purejaxgdpo.runner.storage.schema import Result
+from purejaxgdpo.user_code.aliases import Aliases
 
 _LIVE_RUNS, _READ_TOGETHER = 8, 64
 _POINTS_PER_RUN = 1000
@@ -70,13 +71,13 @@ class WandbLog:
             if rows := [dict(zip((*csv_log.KEYS, *names), key + row, strict=True)) for key, row in pairs]:
                 self.tasks.put(functools.partial(self._follow, self.plan.runs[run], rows))
 
-    def finish(self, results: Sequence[dict[str, Any]]) -> None:
+    def finish(self, results: Sequence[Result]) -> None:
         self.live -= {result["id"] for result in results}
         self.owed.update(result["id"] for result in results)
         for start in range(0, len(results), _READ_TOGETHER):
             self.tasks.put(functools.partial(self._finish, results[start : start + _READ_TOGETHER]))
 
-    def catch_up(self, results: Sequence[dict[str, Any]]) -> None:
+    def catch_up(self, results: Sequence[Result]) -> None:
         """Send those of the runs that ended in an earlier process which wandb doesn't have yet."""
         self.finish([x for x in results if self.sent.get(x["id"]) != (self._last_update(x), True)])
 
@@ -181,7 +182,7 @@ class WandbLog:
                 self._send(run.id, [row for row in earlier if self.logged[run.id] < row["update"] < first])
         self._send(run.id, rows)
 
-    def _finish(self, results: Sequence[dict[str, Any]]) -> None:
+    def _finish(self, results: Sequence[Result]) -> None:
         unsent = [x for x in results if x["id"] in self.owed]
         stored = {} if self.is_stopping else self._stored([x["id"] for x in unsent])
         for result in unsent:
@@ -217,5 +218,5 @@ class WandbLog:
         every = self.plan.experiment.log_every
         return every * math.ceil(self.plan.runs[run].updates / every / _POINTS_PER_RUN)
 
-    def _last_update(self, result: Mapping[str, Any]) -> int:
+    def _last_update(self, result: Result) -> int:
         return result["env_steps"] // self.plan.runs[result["id"]].steps_per_update

@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.runner.storage import archives
 from purejaxgdpo.runner.storage.flat_state import Arrays
 from purejaxgdpo.runner.storage.folder import Folder
+from purejaxgdpo.runner.storage.schema import Result
 
 _KEPT = 2
 
@@ -25,7 +25,7 @@ class Wave:
     runs: list[int]
     update: int = 0
     diverged_at: list[int] = field(default_factory=list)  # For each run: the update that ended non-finite, or 0.
-    results: list[dict[str, Any]] | None = None  # The final evaluation, once the wave is over.
+    results: list[Result] | None = None  # The final evaluation, once the wave is over.
     width: int = 0  # Of the compiled program, padding included.
     compile_seconds: float = 0.0
     train_seconds: float = 0.0

@@ -7,18 +7,18 @@ import shutil
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from purejaxgdpo import user_code
-from purejaxgdpo.core import aliases, jax_helpers
-from purejaxgdpo.core.aliases import Aliases
+from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import Env, bodies, wrappers
 from purejaxgdpo.runner.storage.folder import Folder
-from purejaxgdpo.user_code import Project, Source
+from purejaxgdpo.runner.storage.schema import ProjectEntry, Sources
+from purejaxgdpo.user_code import Project, Source, aliases
+from purejaxgdpo.user_code.aliases import Aliases
 
 
 def draw_once(source: Source, env: Env) -> None:
@@ -45,19 +45,21 @@ def aliases_for(project: Project, options: Iterable[object] = ()) -> Aliases:
     return Aliases.around([project.folder, *(path if path.is_dir() else path.parent for path in named if path)], read)
 
 
-def store(folder: Folder, projects: Mapping[Project, Aliases]) -> dict[str, Any]:
+def store(folder: Folder, projects: Mapping[Project, Aliases]) -> Sources:
     """Copy the files that the projects have imported or opened, with their modes. Gives their entry in run.json."""
-    files, entries = {}, {}
+    files: dict[str, str] = {}
+    entries: dict[str, ProjectEntry] = {}
     for project, names in projects.items():
         for path in project.reads.files():
             copy = _copy_of(folder, names.of(path))
             copy.parent.mkdir(parents=True, exist_ok=True)
             if not copy.exists():
-                files[str(names.of(path))] = _digest(shutil.copy(path, copy))
+                shutil.copy(path, copy)
+                files[str(names.of(path))] = _digest(copy)
         working_folder = project.reads.working_folder
         entries[str(names.of(project.folder))] = {
             "imports_from": [str(names.of(root)) for root in project.roots],
-            "working_folder": working_folder and str(names.of(working_folder)),
+            "working_folder": str(names.of(working_folder)) if working_folder else None,
         }
     return {"files": files, "projects": entries}
 
@@ -65,9 +67,9 @@ def store(folder: Folder, projects: Mapping[Project, Aliases]) -> dict[str, Any]
 class Copies:
     """Opens the copies in place of the originals."""
 
-    def __init__(self, folder: Folder, entry: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Folder, entry: Sources) -> None:
         self.folder, self.files, self.entries = folder, entry["files"], entry["projects"]
-        self.loose = entry.get("loose", {})  # Copies whose helpers and assets are still the originals.
+        self.loose = entry.get("loose", {})
         self.projects = {}
         for home, project in self.entries.items():
             roots = [_copy_of(folder, root) for root in project["imports_from"]]
@@ -82,8 +84,9 @@ class Copies:
         home = str(original.parent)
         if home not in self.projects:
             raise InputError(f"{self.folder.record} is damaged: it names no copy of {original}.")
-        if working_folder := self.entries[home]["working_folder"]:
-            working_folder = _copy_of(self.folder, working_folder)
+        working_folder = None
+        if stored := self.entries[home]["working_folder"]:
+            working_folder = _copy_of(self.folder, stored)
             working_folder.mkdir(parents=True, exist_ok=True)
         return Source(_copy_of(self.folder, original), self.projects[home], None, working_folder)
 

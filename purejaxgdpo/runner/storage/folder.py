@@ -8,18 +8,20 @@ import re
 import shlex
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import filelock
 
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.settings import Target
+from purejaxgdpo.runner.storage import schema
 from purejaxgdpo.runner.storage.migration import records as migration
+from purejaxgdpo.runner.storage.schema import FrontPoint, Record, Result, Summary
 
 FORMAT = migration.FORMAT
-_RECORD_KEYS = ("id", "algorithm", "env", "versions", "programs", "runs")
 
 
 @contextlib.contextmanager
@@ -41,32 +43,33 @@ def is_url(path: Path) -> bool:
     return bool(re.match(r"[A-Za-z][\w+.-]+:(/|$)", path.as_posix()))
 
 
-def json_text(content: Any) -> str:
+def json_text(content: object) -> str:
     return json.dumps(content, indent=1, ensure_ascii=False, default=str) + "\n"
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
     with replacing(path) as file:
         file.write(json_text(content))
 
 
-def figures(result: Mapping[str, Any]) -> dict[str, float | None]:
+def figures(result: Result | FrontPoint) -> dict[str, float | None]:
     """A run's entry in summary.json under the names of metrics.csv."""
-    tables = {"rewards": "rewards", "per_step": "rewards_per_step", "metrics": "metrics"}
+    tables = {"rewards": result["rewards"], "per_step": result["rewards_per_step"], "metrics": result["metrics"]}
     return {
         **{name: result[name] for name in ("return", "episode_length", "fall_rate", "goal_rate")},
-        **{f"{prefix}/{name}": x for prefix, key in tables.items() for name, x in result[key].items()},
+        **{f"{prefix}/{name}": x for prefix, table in tables.items() for name, x in table.items()},
     }
 
 
-def gaps_text(targets: Sequence[Mapping[str, Any]]) -> str:
+def gaps_text(targets: Sequence[Target]) -> str:
     """What the means behind some runs' `targets` leave out, in words. Mostly nothing."""
-    left_out, infinite = (sum(x.get(key, 0) for x in targets) / len(targets) for key in ("left_out", "infinite"))
+    left_out = sum(target.get("left_out", 0) for target in targets) / len(targets)
+    infinite = sum(target.get("infinite", 0) for target in targets) / len(targets)
     notes = [f"{100 * left_out:.3g}% of steps are left out"] * bool(left_out)
     return ", ".join(notes + [f"{100 * infinite:.3g}% were infinite"] * bool(infinite))
 
 
-def bounds_text(target: Mapping[str, Any]) -> str:
+def bounds_text(target: Target) -> str:
     """One of a run's `targets` in words, such as "at most 25"."""
     sides = [side for side in ("at_least", "at_most") if side in target]
     return " and ".join(f"{side.replace('_', ' ')} {target[side]:g}" for side in sides)
@@ -146,11 +149,13 @@ class Folder:
         """Of the metrics that have one."""
         return {name: unit for x in self.read_record()["programs"] for name, unit in x["metrics"].items() if unit}
 
-    def read_summary(self) -> dict[str, Any]:
+    def read_summary(self) -> Summary:
         summary = json.loads(self.summary.read_text("utf-8-sig"))
-        return summary | {"runs": list(map(migration.result, summary["runs"]))}
+        summary["runs"] = list(map(migration.result, summary["runs"]))
+        schema.check(Summary, summary)
+        return summary
 
-    def read_record(self) -> dict[str, Any]:
+    def read_record(self) -> Record:
         """run.json, after checking that this is a run folder in a format that we know."""
         if not self.record.is_file():
             state = "is no run folder: it has no run.json" if self.path.is_dir() else "does not exist"
@@ -158,10 +163,8 @@ class Folder:
         try:
             record = json.loads(self.record.read_text("utf-8-sig"))
             if (version := record["format"]) <= FORMAT:
-                if missing := [key for key in _RECORD_KEYS if key not in record]:
-                    raise ValueError(f"it has no {missing[0]!r}")
-                return migration.record(record, self.path)
-        except (ValueError, LookupError, TypeError, FileNotFoundError) as error:
+                return schema.checked_record(migration.record(record, self.path))
+        except (ValueError, LookupError, TypeError, AttributeError, FileNotFoundError) as error:
             raise InputError(f"{self.record} is damaged: {error}") from error
         raise InputError(f"{self.path} has format {version}; this release reads up to {FORMAT}. Upgrade.")
 

@@ -3,9 +3,9 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from purejaxgdpo.runner.storage import archives, checkpoints
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.flat_state import Arrays
 from purejaxgdpo.runner.storage.folder import Folder
+from purejaxgdpo.runner.storage.schema import Result
 
 LAST, BEST = "last", "best"
 
@@ -39,7 +40,7 @@ def choice(typed: str | float) -> str | int:
     return coerce(Steps, typed, "A checkpoint that is neither last nor best")
 
 
-def add(folder: Folder, wave: Wave, results: list[dict[str, Any]], arrays: Arrays, keep_all: bool) -> None:
+def add(folder: Folder, wave: Wave, results: list[Result], arrays: Arrays, keep_all: bool) -> None:
     """Unless all are kept, only those stay that are some run's best, or the end of a run that was extended."""
     if not wave.path(folder.kept).exists():
         archives.write(wave.path(folder.kept), arrays, dataclasses.asdict(dataclasses.replace(wave, results=results)))
@@ -84,11 +85,11 @@ def _kept(folder: Folder, number: int) -> list[Wave]:
     return list(filter(None, map(sound, checkpoints.numbered(folder.kept / f"wave-{number}", "update"))))
 
 
-def _merit(result: Mapping[str, Any]) -> tuple[int, float]:
+def _merit(result: Result) -> tuple[int, float]:
     """Limits come before the task's return, which is highest where they are broken."""
-    if result["return"] is None:
+    if (earned := result["task"]["return"]) is None:
         return -1, -math.inf
-    return sum(target["met"] for target in result["targets"].values()), result["task"]["return"]
+    return sum(target["met"] for target in result["targets"].values()), earned
 
 
 def _best(kept: Sequence[Wave], row: int) -> Wave:

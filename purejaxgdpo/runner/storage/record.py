@@ -7,14 +7,12 @@ import uuid
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from purejaxgdpo import user_code
 from purejaxgdpo.core import budget, rewards, training
-from purejaxgdpo.core.aliases import Aliases
 from purejaxgdpo.envs import description, registry, robots
 from purejaxgdpo.envs.adapters import menagerie
 from purejaxgdpo.envs.backends import kernel_use
@@ -26,7 +24,9 @@ from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
 from purejaxgdpo.runner.experiment.plan import Plan, Run
 from purejaxgdpo.runner.storage import code_copies
 from purejaxgdpo.runner.storage.folder import FORMAT, Folder, write_json
+from purejaxgdpo.runner.storage.schema import PolicyEntry, Program, Record
 from purejaxgdpo.user_code import Project
+from purejaxgdpo.user_code.aliases import Aliases
 
 _PACKAGES = "purejaxgdpo jax jaxlib flax optax distrax gymnax brax mujoco mujoco-mjx numpy"
 
@@ -68,7 +68,7 @@ def to_share(plan: Plan) -> tuple[Plan, dict[Project, Aliases]]:
     if not plan.algorithm.is_built_in:
         source = plan.algorithm.source
         algorithm = str(projects.setdefault(source.project, code_copies.aliases_for(source.project)).of(source.path))
-    hidden = Experiment(**names.hide(vars(settings)) | {"env": env, "algorithm": algorithm})
+    hidden = dataclasses.replace(Experiment(**names.hide(vars(settings))), env=env, algorithm=algorithm)
     runs = [run._replace(grid=names.hide(run.grid)) for run in plan.runs]
     return plan._replace(experiment=hidden, runs=runs), projects
 
@@ -78,14 +78,14 @@ def write(
     plan: Plan,
     projects: Mapping[Project, Aliases],
     kernels: Sequence[bool],
-    policies: Sequence[Mapping[str, Any]],
+    policies: Sequence[PolicyEntry],
 ) -> None:
     settings = plan.experiment
     text = experiment.dumps(settings)
     folder.experiment.write_text(text, encoding="utf-8")
     if plan.algorithm.is_built_in:
         shutil.copyfile(plan.algorithm.source.path, folder.algorithm)
-    record = {
+    record: Record = {
         "format": FORMAT,
         "id": uuid.uuid4().hex[:16],
         "algorithm": settings.algorithm,
@@ -101,10 +101,10 @@ def write(
         "preset_size": settings.preset_size,
         "kernel": all(kernels),
         "x64": jax.config.values["jax_enable_x64"],
-        "experiment": text.split("\n"),  # The run goes by this, whatever becomes of experiment.toml.
+        "experiment": text.split("\n"),
         "sources": code_copies.store(folder, projects),
         "programs": [
-            _program(plan.algorithm, runs[0]) | {"kernel": kernel, "policy": policy}
+            _program(plan.algorithm, runs[0], kernel, policy)
             for runs, kernel, policy in zip(plan.programs, kernels, policies, strict=True)
         ],
         "runs": [{**run.identity(), "program": run.program} for run in plan.runs],
@@ -112,14 +112,14 @@ def write(
     write_json(folder.record, record)
 
 
-def _program(algorithm: Algorithm, run: Run) -> dict[str, Any]:
+def _program(algorithm: Algorithm, run: Run, kernel: bool, policy: PolicyEntry) -> Program:
     space = algorithm.preference_space(run.config, run.env)
     return {
         "terms": {term: float(weight) for term, weight in run.env.reward_weights.items()},
-        "task": run.task,
+        "task": list(run.task),
         "robot": robots.robot(run.env) is not None,
         "value_heads": value_heads(algorithm, run),
-        "objectives": space.objectives if space else [],
+        "objectives": list(space.objectives) if space else [],
         "matmul_precision": run.fields.matmul_precision,
         "physics_precision": runtime(run.env).precision or run.fields.matmul_precision,
         "warp": runtime(run.env).on_warp,
@@ -133,5 +133,7 @@ def _program(algorithm: Algorithm, run: Run) -> dict[str, Any]:
         "metrics": {name: run.env.metric_units.get(name) for name in run.env.metric_names},
         "remainder": run.env.remainder_term,
         "as_is": False,
-        "reading": (read := reading.layer_of(run.env)) and dataclasses.asdict(read.reading),
+        "kernel": kernel,
+        "policy": policy,
+        "reading": dataclasses.asdict(read.reading) if (read := reading.layer_of(run.env)) else None,
     }

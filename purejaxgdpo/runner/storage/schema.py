@@ -1,7 +1,8 @@
 """What run.json and summary.json hold. A file is checked against these once, when it is read and migrated."""
 
 import functools
-from typing import Annotated, Any, Literal, NotRequired
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NotRequired, cast
 
 import pydantic
 from typing_extensions import TypedDict  # pydantic can't read that of Python 3.11.
@@ -132,6 +133,9 @@ class Result(Identity, _Return):
     invalid_episodes: Size
 
 
+FrontPoint = Mapping[str, Any]  # One preference's results, or a run's whole front, laid out much as a `Result`.
+
+
 class Summary(TypedDict):
     format: int
     algorithm: str
@@ -156,9 +160,15 @@ def check(kind: type, content: object) -> None:
         raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
 
-def check_record(record: Record) -> None:
-    check(Record, record)
+def checked_record(content: object) -> Record:
+    check(Record, content)
+    record = cast(Record, content)
     first = record["runs"][0]
     for number, run in enumerate(record["runs"]):
-        if run["id"] != number or run["program"] >= len(record["programs"]) or run["grid"].keys() != first["grid"].keys():
+        if (
+            run["id"] != number
+            or run["program"] >= len(record["programs"])
+            or run["grid"].keys() != first["grid"].keys()
+        ):
             raise ValueError(f"runs.{number} doesn't fit the other runs or the programs")
+    return record

@@ -25,6 +25,7 @@ from purejaxgdpo.runner.storage import code_copies, stored_settings
 from purejaxgdpo.runner.storage.flat_state import Arrays
 from purejaxgdpo.runner.storage.folder import Folder
 from purejaxgdpo.runner.storage.migration import forks, records
+from purejaxgdpo.runner.storage.schema import Program, RunEntry
 
 
 def _text(table: Mapping[str, Any]) -> str:
@@ -41,7 +42,7 @@ class Stored:
         self.copies = code_copies.Copies(folder, self.record["sources"])
         self._envs: dict[str, Env] = {}
 
-    def program(self, run: int) -> dict[str, Any]:
+    def program(self, run: int) -> Program:
         """Its entry in run.json."""
         if not 0 <= run < (count := len(self.record["runs"])):
             raise InputError(f"{self.folder.path} has no run {run}: its runs are 0 to {count - 1}.")
@@ -59,11 +60,11 @@ class Stored:
     def policy(self, run: Run, arrays: Arrays) -> SavedPolicy:
         """How a program's runs act. `arrays` are one run's."""
         program = self.program(run.id)
-        objectives = len(program["objectives"])
-        if not program["policy"] or not SavedPolicy(program["policy"], run.env, objectives).is_readable():
+        entry, objectives = program["policy"], len(program["objectives"])
+        if not entry or not SavedPolicy(entry, run.env, objectives).is_readable():
             source = self.copies.open(Path(self.settings.algorithm))
-            program["policy"] = forks.policy(source, vars(run.config), run.env, arrays, objectives)
-        return SavedPolicy(program["policy"], run.env, objectives)
+            entry = program["policy"] = forks.policy(source, vars(run.config), run.env, arrays, objectives)
+        return SavedPolicy(entry, run.env, objectives)
 
     def preference_space(self, run: Run) -> preferences.Space | None:
         program = self.program(run.id)
@@ -100,7 +101,7 @@ class Stored:
             jax.config.update("jax_enable_x64", True)
         return registry.find(self.settings.env, self.copies.open)._replace(overrides=self.overrides)
 
-    def _env(self, entry: Mapping[str, Any]) -> Env:
+    def _env(self, entry: RunEntry) -> Env:
         """On the physics that the run began with, where this machine has that."""
         program, maker = self.record["programs"][entry["program"]], self._maker
         if program.get("passes_on_conditions"):  # Its function got them, whether it read them or not.

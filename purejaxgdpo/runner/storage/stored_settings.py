@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 from purejaxgdpo.core.errors import InputError
@@ -11,6 +10,7 @@ from purejaxgdpo.runner.experiment import Experiment
 from purejaxgdpo.runner.experiment.grid import named
 from purejaxgdpo.runner.storage.folder import Folder
 from purejaxgdpo.runner.storage.migration import records as migration
+from purejaxgdpo.runner.storage.schema import Record
 
 _FREE_TO_EDIT: tuple[str, ...] = (
     "checkpoint_seconds",
@@ -23,7 +23,7 @@ _FREE_TO_EDIT: tuple[str, ...] = (
 _FREE_TO_EDIT += ("names",)
 
 
-def read(folder: Folder, record: Mapping[str, Any], to_train: bool = False) -> Experiment:
+def read(folder: Folder, record: Record, to_train: bool = False) -> Experiment:
     settings = experiment.loads("\n".join(record["experiment"]), folder.record)
     settings = dataclasses.replace(settings, algorithm=record["algorithm"], env=record["env"])
     if folder.experiment.exists():

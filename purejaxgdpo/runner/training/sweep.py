@@ -4,7 +4,6 @@ import contextlib
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -19,6 +18,7 @@ from purejaxgdpo.runner.experiment.plan import Plan
 from purejaxgdpo.runner.storage import archives, checkpoints, record
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.folder import Folder
+from purejaxgdpo.runner.storage.schema import Summary
 from purejaxgdpo.runner.storage.stored import Stored
 from purejaxgdpo.runner.training import borrowing, extending, hosts, teachers
 from purejaxgdpo.runner.training.waves import Sweep, counted
@@ -28,7 +28,7 @@ _LONG_EPISODE = 100_000
 
 
 @jax_helpers.nans_allowed
-def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
+def start(wanted: Experiment, folder: Folder) -> Summary:
     """Train a new experiment into `folder`, and give its summary."""
     hosts.on_writer(folder.refuse_if_used)
     hosts.say("Reading the environment...")
@@ -74,7 +74,7 @@ def start(wanted: Experiment, folder: Folder) -> dict[str, Any]:
 
 
 @jax_helpers.nans_allowed
-def resume(folder: Folder, total_steps: int | None = None) -> dict[str, Any]:
+def resume(folder: Folder, total_steps: int | None = None) -> Summary:
     """Continue from the last sound checkpoints, to the same end as an unbroken run, or to a later one."""
     began_with = hosts.on_writer(folder.read_record)["versions"]
     with contextlib.ExitStack() as cleanup:

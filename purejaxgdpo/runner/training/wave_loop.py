@@ -22,6 +22,7 @@ from purejaxgdpo.runner.storage import flat_state
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.flat_state import Arrays
 from purejaxgdpo.runner.storage.migration import arrays as migration
+from purejaxgdpo.runner.storage.schema import Result
 from purejaxgdpo.runner.training import audit, first_steps, hosts, pacing, program
 from purejaxgdpo.runner.training.policy_state import PolicyState
 
@@ -146,7 +147,7 @@ class WaveLoop:
     def _fetch(self, state: Arrays) -> Arrays:
         return {name: rows[: len(self.runs)] for name, rows in hosts.fetch(state).items()}
 
-    def _evaluate(self, state: Arrays) -> list[dict[str, Any]]:
+    def _evaluate(self, state: Arrays) -> list[Result]:
         """Gives each run's entry in summary.json."""
         shares = preferences.shares(self.policies.preference_space, None)
         wave, scores = self.wave, scoring.scores(self.player(), self.runs, state, shares, self._stop_if_asked)

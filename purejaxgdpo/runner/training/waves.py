@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from purejaxgdpo.core import aliases, preferences
+from purejaxgdpo.core import preferences
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.runner.evaluation.player import Case, Player
 from purejaxgdpo.runner.experiment import Experiment
@@ -19,9 +19,11 @@ from purejaxgdpo.runner.logging.outputs import Outputs, write_summary
 from purejaxgdpo.runner.storage import checkpoints, flat_state, migration
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.folder import Folder
+from purejaxgdpo.runner.storage.schema import Summary
 from purejaxgdpo.runner.training import audit, borrowing, hosts, memory, placement, program
 from purejaxgdpo.runner.training.policy_state import PolicyState
 from purejaxgdpo.runner.training.wave_loop import WaveLoop
+from purejaxgdpo.user_code import aliases
 
 
 class Sweep:
@@ -80,7 +82,7 @@ class Sweep:
             warnings.warn(f"{problem}. Until then each run stays on one device.", stacklevel=2)
         return 1 if problem else split
 
-    def run(self, waves: list[Wave]) -> dict[str, Any]:
+    def run(self, waves: list[Wave]) -> Summary:
         for wave in waves:  # As the runs before, since a wave's size can change their rounding.
             self.sizes[self.plan.runs[wave.runs[0]].program] = len(wave.runs)
             if wave.results and wave.update < self.plan.runs[wave.runs[0]].updates and not all(wave.diverged_at):
@@ -100,7 +102,7 @@ class Sweep:
                 )
         return summary
 
-    def _conclude(self, waves: list[Wave]) -> dict[str, Any]:
+    def _conclude(self, waves: list[Wave]) -> Summary:
         return hosts.on_writer(lambda: write_summary(self.folder, self._summary(waves)))
 
     def _train_the_rest(self, waves: list[Wave], outputs: Any) -> None:
@@ -193,7 +195,7 @@ class Sweep:
             self.compiled = {(run.program, where.width): (trainer, player)}  # Earlier programs are done with.
         return self.compiled[run.program, where.width]
 
-    def _summary(self, waves: list[Wave]) -> dict[str, Any]:
+    def _summary(self, waves: list[Wave]) -> Summary:
         runs = sorted((result for wave in waves for result in wave.results or []), key=lambda result: result["id"])
         train_seconds = sum(wave.train_seconds for wave in waves)
         return {

@@ -16,8 +16,10 @@ from typing import Any
 from purejaxgdpo.core import policies, settings
 from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.envs import Env
 from purejaxgdpo.runner.evaluation import saved_policy
 from purejaxgdpo.runner.storage import flat_state
+from purejaxgdpo.runner.storage.schema import PolicyEntry
 from purejaxgdpo.user_code import Project, Source
 
 
@@ -64,7 +66,9 @@ class _OldProject(Project):
         return super().code(path).replace(b".head_size", b".num_logits")
 
 
-def policy(source: Source, config: Mapping[str, Any], env: Any, arrays: Any, objectives: int) -> dict[str, Any]:
+def policy(
+    source: Source, config: Mapping[str, Any], env: Env, arrays: flat_state.Arrays, objectives: int
+) -> PolicyEntry:
     """Its entry in run.json."""
     source = dataclasses.replace(
         source, project=_OldProject(source.project.folder, source.project.roots, source.project.relocate)

@@ -1,1 +1,0 @@
-PUSH = 0.1  # Speed gained in a step at action 1.
