@@ -18,8 +18,12 @@ FIRST_SEED = 40
 _HARDWARE = tomllib.loads((EXAMPLES / "quadruped" / "hardware.toml").read_text("utf-8"))["env_options"]
 # Go1 observes the same quantities in the same order, and has noise of its own on top.
 HARDWARE = {"quadruped": (QUADRUPED, _HARDWARE), "go1": (GO1, _HARDWARE | {"critic_only": "state[0:3]"})}
-_LADEN = _HARDWARE | {"randomize": _HARDWARE["randomize"] | {"mass": [1.7, 2.3]}}
-HARDWARE["quadruped-laden"] = QUADRUPED, _LADEN  # Added after the others' results were known.
+# Added once the others' results were known, to see whether the task's score earns its place.
+ADDED = {
+    "quadruped-laden": (QUADRUPED, _HARDWARE | {"randomize": _HARDWARE["randomize"] | {"mass": [1.7, 2.3]}}),
+    "quadruped-with-go1-body": (f"{Path(__file__).with_name('raw_go1.py')}:RawGo1", _HARDWARE),
+}
+HARDWARE |= ADDED
 WALKERS = ("halfcheetah", "ant", "hopper", "walker2d")
 ON_AN_ACCELERATOR = {"quadruped": QUADRUPED, "ant": ROBOTS["ant"].env}
 ACCELERATOR_STEPS = 12_500_000  # A quarter of that size's budget, since a CPU needs half an hour for all of it.
@@ -32,7 +36,7 @@ def _table(env: str, seeds: int, algorithm: str = "gdpo", **more: Any) -> Table:
 
 def experiments() -> Iterator[tuple[str, Table]]:
     for name, (env, options) in HARDWARE.items():
-        seeds = 2 if options is _LADEN else 4
+        seeds = 2 if name in ADDED else 4
         yield f"{name}-hardware", _table(env, seeds, env_options=options, grid={"side_pull": [0.4, 0.0]})
         yield f"{name}-hardware-no-score", _table(env, 2, ABLATED, env_options=options, config={"kept": {"score": 0}})
     for name in WALKERS[1:]:  # The study has halfcheetah's, whose preset it keeps.

@@ -1,5 +1,6 @@
 """The study's tasks, budgets, seeds and searches. docs/study.md explains them."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -138,7 +139,7 @@ def more_columns(name: str, folder: Folder) -> pd.DataFrame:
         recent = run[[ERROR, "fall_rate"]].rolling(max(1, len(run) // 20), min_periods=1).mean()
         return run["env_steps"][does_the_task(robot, recent)].min()
 
-    seconds = folder.read_summary()["train_seconds"] / len(curves)
+    seconds = json.loads(folder.summary.read_text("utf-8"))["train_seconds"] / len(curves)
     return pd.DataFrame({"steps_to_task": [first(run) for _, run in curves]}).assign(seconds=seconds)
 
 

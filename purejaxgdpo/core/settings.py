@@ -116,10 +116,10 @@ def listed(text: str, key: str, numeric: bool) -> list[str]:
 
 def refuse_decimal_commas(text: str, where: str) -> None:
     """A list such as [0,5, 1, 2] is valid, but spaces part its numbers everywhere else."""
-    for numbers in re.findall(r"\[[-+\d\s.,_eE]*\]", re.sub(r"#.*", "", text)):
+    for name, numbers in re.findall(r"(\S+ *= *)?(\[[-+\d\s.,_eE]*\])", re.sub(r"#.*", "", text)):
         if re.search(r"(?<![\d.,])\d+,\d+(?![\d.]|,\d)", numbers) and re.search(r",\s+[^\s\]]", numbers):
             raise InputError(
-                f"{where}: {' '.join(numbers.split())} seems to have decimal commas. Write 0.5, not 0,5, "
+                f"{where}: {name}{' '.join(numbers.split())} seems to have decimal commas. Write 0.5, not 0,5, "
                 "or put a space after every comma."
             )
 

@@ -62,13 +62,17 @@ def test_a_baseline(scratch, ours, columns, rows, separator, encoding):
 FLAGS = ["--seeds", "--hidden-sizes", "--groups", "--at-most.power", "--env-options", "--no-preset", "--gamma", "--out"]
 
 
+KINDS = training.setting_types(["gdpo"])
+FEW_KINDS = {name: KINDS[name] for name in ("hidden_sizes", "groups", "at_most", "env_options", "preset", "gamma")}
+
+
 @MANY
 @given(st.lists(st.tuples(st.sampled_from(FLAGS), st.lists(TEXT, max_size=2)), min_size=1, max_size=2))
 def test_flags(given_flags):
     words = ["gdpo", "--env", "any", *(word for flag, values in given_flags for word in (flag, *values))]
     with result_or_message(), contextlib.redirect_stderr(io.StringIO()):
         try:
-            assert flags.parse(training.Train, words, "train", training.setting_types(words))["env"] == "any"
+            assert flags.parse(training.Train, words, "train", FEW_KINDS)["env"] == "any"
         except SystemExit as stop:  # tyro prints its own message.
             assert stop.code == 2
 

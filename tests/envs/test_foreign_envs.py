@@ -95,11 +95,11 @@ def test_dict_spaces_and_the_table_of_what_was_understood():
     np.testing.assert_array_equal(steps.rewards.ravel(), [2, 0.75])
     assert textwrap.dedent(briefing.table(env)).splitlines() == [
         "terms        gear ×1, pedal ×1",
-        "task         the reward as written, since no task is named. Name its terms, and the others'",
-        "             units won't matter. Try: --task NAME ...",
+        "task         the reward as written, since no task is named. Name its terms, and the others' units",
+        "             won't matter. Try: --task NAME ...",
         "metrics      heat",
         "step limit   4",
-        "ends at      only the step limit",
+        "ends at      only a time limit (the step limit, or where it says so)",
         "actions      3 numbers from -0.5 to 2.5",
         "actor sees   3 numbers, with discrete ones one-hot",
         "critic only  secret",

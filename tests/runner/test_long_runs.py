@@ -111,7 +111,8 @@ def test_commands_choose_among_the_kept_policies(tmp_path):
     watched = tmp_path / "erratic"  # At this rate the last policy is not always the best.
     assert cli(*SMALL, "--evaluations=4", "--keep-policies", "--learning-rate=0.3", "--out", watched).code == 0
     scores = pd.read_csv(watched / "evaluations.csv")
-    best = scores.loc[scores.groupby("run")["return"].idxmax()]
+    task_returns = scores[["rewards/completion", "rewards/progress", "rewards/collision"]].sum(axis=1)
+    best = scores.loc[task_returns.groupby(scores["run"]).idxmax()]
     runs = evaluated(watched, "best")
     assert [run["env_steps"] for run in runs] == best["env_steps"].tolist() != [1536] * 3
     assert [run["return"] for run in runs] == pytest.approx(best["return"].tolist())
