@@ -37,6 +37,7 @@ def read(path: Path, ours: Sequence[Method]) -> Iterator[Method]:
     keys = cells.reindex(columns=["method", "env", "seed"], fill_value="").replace("", None).ffill().fillna("")
     values = spreadsheets.numbers(cells.drop(columns=list(keys), errors="ignore"), separator, path, ["env_steps"])
     values["is_blank"] = (cells["return"] == "") & values.drop(columns="env_steps", errors="ignore").notna().any(axis=1)
+    _check_spellings(keys["method"], path)
     tasks = {method.task: method for method in ours}
     if "env" not in cells and len(tasks) > 1:
         raise InputError(f"The folders have several tasks, so {path} needs a column env: {', '.join(tasks)}.")
@@ -83,7 +84,8 @@ def _no_results(cells: pd.DataFrame, path: Path) -> list[int]:
     method, seed = (cells.get(name, pd.Series("", cells.index)) for name in ("method", "seed"))
     is_other = method.str.fullmatch(_SUMMARY + r"[\w .]*") | ~cells.map(lambda x: bool(re.search(r"\d", x))).any(axis=1)
     if seed.any():
-        is_seed = seed.str.contains(r"\d") & ~seed.str.contains(_SUMMARY)
+        is_total = is_other & method.str.contains(_SUMMARY) & ~method.duplicated(keep=False)  # It sums the seeds too.
+        is_seed = seed.str.contains(r"\d") & ~seed.str.contains(_SUMMARY) & ~is_total
         if not is_seed.any():
             raise InputError(f"{path}: no seed has a number, so they can't be told from other lines. Number them.")
         forms = seed[is_seed].str.replace(r"\d+(?:[.,]0+$)?", "#", regex=True).str.casefold()
@@ -102,6 +104,13 @@ def _no_results(cells: pd.DataFrame, path: Path) -> list[int]:
         named = ", ".join(f"{line} ({name})" for line, name in seed.mask(seed == "", method)[is_other].items())
         warnings.warn(f"{path}: these lines are no seeds, so are left out: {named}.", stacklevel=2)
     return list(cells.index[is_other])
+
+
+def _check_spellings(methods: pd.Series, path: Path) -> None:
+    names = methods.drop_duplicates()
+    if (again := names.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated()).any():
+        line = again.idxmax()
+        raise InputError(f"{path}, line {line}: {names[line]!r} is almost another method's name. Spell them alike.")
 
 
 def _check_harmless(unknown: pd.DataFrame, seeds: pd.Series, path: Path) -> None:

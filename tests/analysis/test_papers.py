@@ -117,6 +117,7 @@ def test_a_baseline_is_read_as_spreadsheets_save_it(finished, tmp_path, content)
         (b"seed,step,return\n0,100,1\n0,1000,12\n1,100,1\n", "line 4: that seed stops at step 100"),
         (b"seed,return\nrun 1,1\nrun 2,3\nBest of 2,3\n", "line 4: 'Best of 2' is not named like"),
         (b"seed,return\nAnt,1\nBee,3\nSpread,2\n", "no seed has a number"),
+        (b"method,seed,return\nSAC,0,1\nsac,1,2\n", "line 3: 'sac' is almost another"),
         (b"seed,reward,score\n0,1,2\n", "two columns for return: reward and score"),
     ],
 )
@@ -137,6 +138,7 @@ def baseline(finished, tmp_path, text, ours=None):
         ("seed,return\n0,1\n1,3\nStd Dev,1.4\nMin,1\n95th percentile,3\n", r"4 \(Std Dev\), 5 \(Min\), 6 \(95th"),
         ("seed,return\nrun-7,1\nrun-12,3\nSpread,2\n", r"4 \(Spread\)"),
         ("seed,return\nrun 1,1\nrun 2,3\nMean of 2,2\n", r"4 \(Mean of 2"),
+        ("method,seed,return\nsac,0,1\nsac,1,3\nTotal,1,4\n", r"left out: 4"),
         ("Hopper results,\nseed,return\n0,1\n1,3\n", "line 2 names the columns"),
         ("Hopper, 1M steps\n\nseed;return\n0;1\n1;3\n", "line 3 names the columns"),
         (",return,note\n0,1,ours\n1,3,ours\n", "no term or metric is called note"),
