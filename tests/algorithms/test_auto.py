@@ -306,3 +306,11 @@ def test_the_example_quadruped_walks_from_raw_terms(tmp_path, optimised):
         mujoco.mj_step(model, data, 4)
         assert data.qpos[2] > 0.14
     assert data.qpos[0] > 1.5
+
+
+def test_a_task_in_which_nothing_falls_gets_no_offsets(monkeypatch):
+    env = envs.make(f"{PROBES.with_name('symmetric_envs.py')}:Boat", mirror=False)
+    settings = {"num_envs": 4, "rollout_steps": 8, "hidden_sizes": (4,), "total_steps": 128, "minibatches": 1}
+    usual = train(gdpo, env, **settings)[0]
+    monkeypatch.setattr(gdpo, "survival_offsets", lambda *_: 0.0)
+    np.testing.assert_allclose(flat(usual.critic), flat(train(gdpo, env, **settings)[0].critic), atol=1e-6)

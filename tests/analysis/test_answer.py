@@ -147,6 +147,7 @@ def test_an_experiment_names_its_points_and_the_user_chooses_a_tables_columns(tm
 @pytest.mark.slow
 def test_the_report_tells_which_terms_pull_against_the_task(tmp_path):
     sizes = ["--total-steps=3e4", "--num-envs=64", "--rollout-steps=16", "--learning-rate=1e-5", "--seeds=3"]
+    sizes.append("--final-std=none")  # As the noise falls, each gradient is more and more the critic's error.
     assert cli("train", "gdpo", "--env", f"{PROBES}:planted", "--task", "fast", *sizes, "--out", tmp_path).code == 0
     assert cli("report", tmp_path).code == 0
     assert "In gdpo, heat and wear pulled against the task." in html.unescape((tmp_path / "report.html").read_text())

@@ -95,7 +95,7 @@ def test_a_robot_that_falls_on_purpose_or_learns_nothing_is_named_and_its_remedy
     found = [{x.symptom for x in diagnosis.diagnose([method])} for method in results.load([folder])]
     idle, falling = (
         {"it is no better than when it began"},
-        {"it learns to fall, to escape its costs"},
+        {"it learns to fall, to escape its costs", "it falls in most episodes"},
     )
     assert found == [idle, falling, idle, set()]
 

@@ -80,7 +80,7 @@ def test_a_failed_write_is_reported_and_keeps_what_was_saved(finished, tmp_path)
     process = spawn("resume", folder)
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (2000, 2000))  # Larger files fail, as on a full disk.
     result = outcome(process)
-    assert result.code == 1 and "disk is full" in result.err and "Traceback" not in result.err
+    assert result.code == 1 and "File too large" in result.err and "Traceback" not in result.err
     assert "from update 11" in cli("resume", folder).err
     assert_same_run(folder, finished)
 

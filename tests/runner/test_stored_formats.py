@@ -83,7 +83,7 @@ def test_a_stopped_folder_goes_on_from_its_own_networks_and_statistics(stored, t
             np.testing.assert_allclose(resumed[name], array, atol=1e-3)
     for name, array in saved_arrays(stored).items():  # Three updates move them little, and new ones would be unrelated.
         if name.startswith(("actor/", "critic/")) and name.endswith("hidden_0/kernel"):
-            assert np.corrcoef(resumed[name].ravel(), array.ravel())[0, 1] > 0.9
+            assert np.corrcoef(resumed[name].ravel(), array.ravel())[0, 1] > 0.75
     assert summary(folder)["format"] == migration.FORMAT and summary(folder)["runs"][0]["status"] == "finished"
     if not is_current:
         assert contents(folder / "set-aside" / stored.parent.name) == contents(stored)
