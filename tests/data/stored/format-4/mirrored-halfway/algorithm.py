@@ -145,6 +145,7 @@ class State(struct.PyTreeNode):
     advantage_stats: Moments  # μ_g and σ_g.
     signal_lasts: Array  # For how many more updates each group counts as having a signal.
     has_paid: Array  # Whether each group's reward has ever been above 0. The others are costs.
+    has_fallen: Array  # Whether any episode has ended in a fall so far.
     worst_rewards: Array  # Each group's lowest mean reward per step so far.
     gram: gradients.Gram  # The inner products of the groups' policy gradients.
     limit_controller: lagrangian.Controller
@@ -231,6 +232,7 @@ def init(config: Config, env: Env, key: Array, groups: RewardGroups | None = Non
         advantage_stats=moments.empty(heads),
         signal_lasts=jnp.zeros(heads, jnp.int32),
         has_paid=jnp.zeros(heads, bool),
+        has_fallen=jnp.array(False),
         worst_rewards=jnp.full(heads, jnp.inf, jnp.float32),
         gram=gradients.start(heads),
         limit_controller=lagrangian.start(len(groups.limits)),
@@ -652,8 +654,9 @@ def learn(
     is_task_found = jnp.any(groups.is_task & (reward_stats.varies | state.has_paid))  # Not so before a first goal.
     state, score = task_score(groups, state, rewards, reward_stats, steps)
 
-    # One advantage for each group, in its own units.
-    rewards += survival_offsets(config, env, groups, reward_stats, steps)
+    # One advantage for each group, in its own units. Until something falls, offsets would only disturb the critic.
+    state = state.replace(has_fallen=state.has_fallen | (moments.mean(steps.fell, steps.valid) > 0))
+    rewards += state.has_fallen * survival_offsets(config, env, groups, reward_stats, steps)
     estimates = estimate_advantages(config, groups, nets, state, rewards, steps, clock)
     has_drifted = drifted_groups(config, state, estimates, activity, clock)
     state = rescale_critic(config, reestimate(state, has_drifted), estimates, clock)
