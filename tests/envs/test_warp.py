@@ -99,11 +99,13 @@ def test_an_overflow_stops_the_run(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ReacherEasy", "Go1JoystickRoughTerrain"])
-def test_playgrounds_own_sizes_do_not_overflow(name):
-    env = envs.make(f"playground/{name}", impl="warp")
+@pytest.mark.parametrize(
+    ("name", "options"), [("ReacherEasy", {}), ("Go1JoystickRoughTerrain", {}), ("ReacherEasy", {"njmax": 0})]
+)
+def test_playgrounds_tasks_do_not_overflow_unless_the_user_sets_too_few_rows(name, options):
+    env = envs.make(f"playground/{name}", impl="warp", **options)
     steps = play(env, 60, num_envs=8, actions=np.ones((60, 8, env.action_space.size), np.float32))
-    assert steps.valid.all() and not steps.readings[..., 0, env.metric_names.index(warp.OVERFLOW)].any()
+    assert steps.valid.all() and steps.readings[..., 0, env.metric_names.index(warp.OVERFLOW)].any() == bool(options)
 
 
 @pytest.mark.slow

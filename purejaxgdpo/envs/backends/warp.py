@@ -76,7 +76,7 @@ def constraint_rows(model: Any) -> int:
     from mujoco import mjx
 
     try:
-        return min(jax.eval_shape(lambda: mjx.make_data(model, impl="jax"))._impl.nefc, _MOST_ROWS)
+        return min(int(jax.eval_shape(lambda: mjx.make_data(model, impl="jax"))._impl.nefc), _MOST_ROWS)
     except NotImplementedError:  # It has shapes that only Warp can collide.
         return _MOST_ROWS
 
