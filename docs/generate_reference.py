@@ -175,7 +175,7 @@ def environments() -> Iterator[str]:
     )
     yield "## For every environment"
     said = comments(options.Options)
-    common = [name for name in options._COMMON if name not in conditions.NAMES]
+    common = [name for name in options.COMMON if name not in conditions.NAMES]
     yield table(
         ("Name", "Meaning"),
         ((f"`{x}`", MEANINGS[x] if x in MEANINGS or not said[x] else prose(said[x])) for x in common),

@@ -18,7 +18,7 @@ from purejaxgdpo.core.contract import Metrics, Train
 from purejaxgdpo.core.minibatches import Samples
 from purejaxgdpo.core.networks import Networks, Params
 from purejaxgdpo.core.settings import Fraction
-from purejaxgdpo.envs import Env
+from purejaxgdpo.envs import Env, EnvLike, as_env
 
 __all__ = ["Config", "check", "init", "make_train", "policy", "update"]
 
@@ -68,5 +68,6 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     return gdpo.learn(config, env, groups, state, steps, rewards, clock, shuffle_key, loss=actor_loss)
 
 
-def make_train(config: Config, env: Env) -> Train:
-    return training.train_function(config, env, init, update, check)
+def make_train(config: Config, env: EnvLike) -> Train:
+    configs.require(config, Config)
+    return training.train_function(config, as_env(env), init, update, check)

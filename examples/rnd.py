@@ -22,7 +22,7 @@ from purejaxgdpo.core.contract import Metrics, Train
 from purejaxgdpo.core.networks import Params
 from purejaxgdpo.core.rewards import RewardGroups
 from purejaxgdpo.core.settings import Count, NonNegative, Positive
-from purejaxgdpo.envs import Env
+from purejaxgdpo.envs import Env, EnvLike, as_env
 
 __all__ = ["Config", "check", "init", "make_groups", "make_train", "policy", "update"]
 
@@ -111,5 +111,6 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     return state, metrics | predictor_metrics
 
 
-def make_train(config: Config, env: Env) -> Train:
-    return training.train_function(config, env, init, update, check)
+def make_train(config: Config, env: EnvLike) -> Train:
+    configs.require(config, Config)
+    return training.train_function(config, as_env(env), init, update, check)

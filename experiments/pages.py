@@ -65,6 +65,12 @@ def conduct(runs: pd.DataFrame) -> dict[str, str]:
     }
 
 
+def ablation() -> pd.DataFrame:
+    runs = measured.runs("ablation", "point-robot")
+    terms = ["completion", "progress", "collision", "energy", "smoothness"]
+    return runs.groupby("setting", sort=False)[["return", *terms]].agg(cell).rename_axis("Method")
+
+
 def mirror() -> pd.DataFrame:
     titles = [f"{steps} steps, {which}" for steps in ("2M", "5M") for which in ("no mirror", "mirror")]
     rows = {titles[point]: conduct(runs) for point, runs in measured.runs("mirror", "go1").groupby("point")}
@@ -115,6 +121,7 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "constraint": lambda: by_setting(
         "constraint", "point-robot", ["Bound", "None", "−2"], ["return", "completion", "collision"]
     ),
+    "ablation": ablation,
     "playground": playground,
     "mirror": mirror,
     "distill": distill,

@@ -40,7 +40,12 @@ class Provenance:
     @property
     def settings(self) -> str:
         """Without those at their defaults, so that a new setting changes nothing. A new default shows in the probe."""
-        wanted, usual = self.plan.experiment, dataclasses.asdict(self.plan.algorithm.file.Config())
+        digests = list(map(self._settings_of, self.plan.algorithms))
+        return _digest(*self.plan.algorithms, *digests) if self.plan.experiment.methods else digests[0]
+
+    def _settings_of(self, method: str | None) -> str:
+        wanted = self.plan.experiment.of_method(method)
+        usual = dataclasses.asdict(self.plan.algorithms[method].file.Config())
         config = {name: x for name, x in wanted.config.items() if x != usual[name] or name in (*SMALL, "total_steps")}
         names = Path(wanted.algorithm).name, self.own_env[1] if self.own_env else wanted.env
         return _digest(
@@ -57,7 +62,8 @@ class Provenance:
     @functools.cached_property
     def probe(self) -> np.ndarray:
         """What a few small updates of the grid's last point give: how far each layer moves, and what each term pays."""
-        run, file = self.plan.runs[-1], self.plan.algorithm.file
+        run = self.plan.runs[-1]
+        file = self.plan.algorithms[run.method].file
         config = dataclasses.replace(run.config, **{name: x for name, x in SMALL.items() if hasattr(run.config, name)})
         config = dataclasses.replace(config, total_steps=UPDATES * budget.steps_per_update(config, run.env))
         train = training.train_function(config, run.env, file.init, file.update)

@@ -58,10 +58,11 @@ def train(file: Path, runs: Path) -> Folder:
 
 def run_table(summary: Mapping[str, Any]) -> pd.DataFrame:
     """A row for each run. `point` counts the grid's points, and `setting` spells them. A diverged run is blank."""
-    rows, points = [], list(dict.fromkeys(json.dumps(run["grid"]) for run in summary["runs"]))
+    rows, points = [], {}
     for run in summary["runs"]:
-        setting = " ".join(f"{key}={value}" for key, value in run["grid"].items() if not isinstance(value, dict))
-        row = {"point": points.index(json.dumps(run["grid"])), "setting": setting, "seed": run["seed"]}
+        values = (f"{key}={value}" for key, value in run["grid"].items() if not isinstance(value, dict))
+        point = points.setdefault(json.dumps([run.get("method"), run["grid"]]), len(points))
+        row = {"point": point, "setting": " ".join(filter(None, [run.get("method"), *values])), "seed": run["seed"]}
         row |= {name: x for name, x in figures(run).items() if "/" not in name or name.startswith("rewards/")}
         rows.append(row | {f"metrics/{name}": x for name, x in run["metrics"].items() if name in METRICS})
     return pd.DataFrame(rows).rename(columns=lambda name: name.removeprefix("rewards/"))
@@ -90,12 +91,15 @@ def is_current(entry: Entry) -> bool:
     return any(provenance.Provenance(entry.file).matches(row) for row in rows)
 
 
+def results(entry: Entry, folder: Folder) -> pd.DataFrame:
+    table = run_table(folder.read_summary())
+    more_columns = getattr(design(entry.home), "more_columns", None)
+    return table.join(more_columns(entry.file.stem, folder)) if more_columns else table
+
+
 def record(entry: Entry, runs: Path) -> None:
     folder = train(entry.file, runs)
-    summary = json.loads(folder.summary.read_text("utf-8"))
-    table = run_table(summary)
-    if more_columns := getattr(design(entry.home), "more_columns", None):
-        table = table.join(more_columns(entry.file.stem, folder))
-    store(table, entry.file.stem, entry.home / "results.csv")
+    summary = folder.read_summary()
+    store(results(entry, folder), entry.file.stem, entry.home / "results.csv")
     setup = setup_table(summary, folder.read_record()).assign(**provenance.Provenance(entry.file).columns())
     store(setup, entry.file.stem, entry.home / "setup.csv")

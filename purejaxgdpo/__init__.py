@@ -9,13 +9,16 @@ if TYPE_CHECKING:
     from purejaxgdpo.analysis.episodes.table import trace
     from purejaxgdpo.analysis.tidy import load_results
     from purejaxgdpo.runner.evaluation.trained import load_policy
+    from purejaxgdpo.runner.scripts import preset, save
 
-__all__ = ["InputError", "load_policy", "load_results", "trace"]
+__all__ = ["InputError", "load_policy", "load_results", "preset", "save", "trace"]
 
 # Imported late, so that `--help` need not wait for JAX.
 _LATE = {
     "load_policy": "runner.evaluation.trained",
     "load_results": "analysis.tidy",
+    "preset": "runner.scripts",
+    "save": "runner.scripts",
     "trace": "analysis.episodes.table",
 }
 

@@ -44,11 +44,11 @@ def shared_programs(request):
     compile_anew = Sweep._compile
 
     def compile_once(sweep, run, size):
-        settings, algorithm = sweep.settings, sweep.plan.algorithm
+        settings, algorithm = sweep.settings, sweep.plan.algorithms[run.method]
         if settings.env != "task/point-robot" or not algorithm.is_built_in or "env_options" in str(run.grid):
             return compile_anew(sweep, run, size)
         shape = size, sweep.splits[run.program], settings.eval_episodes, jax.tree.structure(run.config), run.task
-        key = *shape, repr(settings.env_options), runtime(run.env).kernel
+        key = *shape, repr(settings.of_method(run.method).env_options), runtime(run.env).kernel
         if key not in PROGRAMS:
             PROGRAMS[key] = compile_anew(sweep, run, size)
         return PROGRAMS[key]

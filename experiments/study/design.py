@@ -268,5 +268,6 @@ def experiments() -> Iterator[tuple[str, Table]]:
             yield from _parts(*experiment) if robot.is_slow else [experiment]
     for method, (algorithm, config) in RESCALED_METHODS.items():
         table = _table(ROBOTS[RESCALED], algorithm, config, [0], reward_weights=rescalings())
-        yield f"rescaled-{RESCALED}-{method}", table
+        # That the side terms' units change nothing is the point here. A file that names its format may set them.
+        yield f"rescaled-{RESCALED}-{method}", table | {"format": 4}
     yield from _ablations()

@@ -25,7 +25,7 @@ from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Activation, Params
 from purejaxgdpo.core.settings import Count, EnvCount, NonNegative, Positive, Precision, Steps
-from purejaxgdpo.envs import Box, Env, teaching
+from purejaxgdpo.envs import Box, Env, EnvLike, as_env, teaching
 from purejaxgdpo.envs.rollout import batch, stepping
 from purejaxgdpo.envs.rollout.stepping import Transition
 
@@ -162,10 +162,12 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     return state, stepping.episode_metrics(env, steps) | losses | {"learning_rate": rate}
 
 
-def policy(config: Config, env: Env, state: State) -> Policy:
+def policy(config: Config, env: EnvLike, state: State) -> Policy:
+    env = as_env(env)
     return policies.actor_policy(make_actor(config, env), state.actor, state.observation_stats, config.squash_actions)
 
 
-def make_train(config: Config, env: Env) -> Train:
+def make_train(config: Config, env: EnvLike) -> Train:
     """A pure `train(key)`, for an environment from `envs.with_teacher`. Jit it; vmap it over keys."""
-    return training.train_function(config, env, init, update, check)
+    configs.require(config, Config)
+    return training.train_function(config, as_env(env), init, update, check)

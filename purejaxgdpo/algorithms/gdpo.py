@@ -55,7 +55,7 @@ from purejaxgdpo.core.networks import Activation, Memory, Networks, Params
 from purejaxgdpo.core.returns import Estimates
 from purejaxgdpo.core.rewards import RewardGroups
 from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Positive, Precision, Steps, Weights
-from purejaxgdpo.envs import Env, endings, grouping, limits
+from purejaxgdpo.envs import Env, EnvLike, as_env, endings, grouping, limits
 from purejaxgdpo.envs.rollout import batch, stepping
 from purejaxgdpo.envs.rollout.stepping import Transition
 
@@ -194,7 +194,7 @@ def make_networks(config: Config, env: Env, groups: RewardGroups) -> Networks:
 
 def check(config: Config, env: Env, groups: RewardGroups | None = None) -> None:
     groups = groups or make_groups(config, env)
-    grouping.check_priorities(groups, config.group_weights)
+    groups.vector(config.group_weights, 1.0)  # It checks each name.
     if config.weighting == "constrained":
         grouping.check_constraints(groups, config.primary, config.bounds)
     elif config.primary is not None or config.bounds:
@@ -208,6 +208,16 @@ def check(config: Config, env: Env, groups: RewardGroups | None = None) -> None:
         warnings.warn(notice, stacklevel=2)
     if groups.side and config.final_std is not None and not config.state_dependent_std:
         policies.check_scheduled_std(env.action_space, config.entropy_coef)
+
+    unused = grouping.unused_weights(env, groups, config.reward_weights, config.group_weights, config.schedules)
+    if not groups.side:
+        reason = "it needs side terms, and so weighting = 'auto' and a task that leaves some terms out"
+        unused |= {"side_pull": reason, "final_std": reason}
+    if config.weighting != "adaptive":
+        unused["temperature"] = "it is for weighting = 'adaptive'"
+    if not config.bounds:
+        unused["dual_rate"] = "it is for weighting = 'constrained' with bounds"
+    configs.refuse_unused(config, unused)
 
 
 def init(config: Config, env: Env, key: Array, groups: RewardGroups | None = None) -> State:
@@ -700,11 +710,13 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     return learn(config, env, groups, state, steps, rewards, clock, shuffle_key)
 
 
-def policy(config: Config, env: Env, state: State) -> Policy:
+def policy(config: Config, env: EnvLike, state: State) -> Policy:
+    env = as_env(env)
     nets = make_networks(config, env, make_groups(config, env))
     return policies.actor_policy(nets.actor, state.actor, state.observation_stats, config.squash_actions)
 
 
-def make_train(config: Config, env: Env) -> Train:
+def make_train(config: Config, env: EnvLike) -> Train:
     """A pure `train(key)` that gives the last state and each update's metrics. Jit it; vmap it over keys."""
-    return training.train_function(config, env, init, update, check)
+    configs.require(config, Config)
+    return training.train_function(config, as_env(env), init, update, check)

@@ -51,7 +51,7 @@ from purejaxgdpo.core.returns import Estimates
 from purejaxgdpo.core.rewards import RewardGroups
 from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Positive, Precision, Steps, Weights
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs import Env, grouping, limits
+from purejaxgdpo.envs import Env, EnvLike, as_env, grouping, limits
 from purejaxgdpo.envs.rollout import batch, stepping
 from purejaxgdpo.envs.rollout.stepping import Transition
 
@@ -397,14 +397,16 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     return state, stepping.episode_metrics(env, steps) | metrics | groups.label(per_group)
 
 
-def policy(config: Config, env: Env, state: State, preference: Array | None = None) -> Policy:
+def policy(config: Config, env: EnvLike, state: State, preference: Array | None = None) -> Policy:
     """`preference` has a share for each of `preference_space(config, env).objectives`. None gives equal ones."""
+    env = as_env(env)
     space = preference_space(config, env)
     shares = jnp.asarray(space.vector(None) if preference is None else preference)
     actor = make_networks(config, env, space).actor
     return policies.actor_policy(actor, state.actor, state.observation_stats, config.squash_actions, shares)
 
 
-def make_train(config: Config, env: Env) -> Train:
+def make_train(config: Config, env: EnvLike) -> Train:
     """A pure `train(key)` that gives the last state and each update's metrics. Jit it; vmap it over keys."""
-    return training.train_function(config, env, init, update, check)
+    configs.require(config, Config)
+    return training.train_function(config, as_env(env), init, update, check)

@@ -42,7 +42,7 @@ from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Activation, Memory, Networks, Params
 from purejaxgdpo.core.returns import Estimates
 from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Positive, Precision, Steps, Weights
-from purejaxgdpo.envs import Env
+from purejaxgdpo.envs import Env, EnvLike, as_env
 from purejaxgdpo.envs.rollout import batch, stepping
 from purejaxgdpo.envs.rollout.stepping import Transition
 
@@ -258,6 +258,17 @@ def scheduled_std(final_std: float, before: Params, after: Params, clock: Clock,
     return networks.with_log_std(after, before, lowered)
 
 
+def report(state: State, steps: Transition, estimates: Estimates, advantages: Array) -> Metrics:
+    """What gdpo.py logs for each group, for the one group here."""
+    one_deviation_up = state.return_stats.mean + estimates.return_stats.std
+    of_heads = {
+        **estimates.metrics(steps.valid),
+        "advantage_abs": moments.mean(jnp.abs(advantages), steps.valid),
+        "return_std": networks.value_targets(one_deviation_up, state.return_stats),
+    }
+    return {name: x[0] for name, x in of_heads.items()}
+
+
 def update(config: Config, env: Env, state: State, key: Array, iteration: Array) -> tuple[State, Metrics]:
     rollout_key, shuffle_key = jax.random.split(key)
     clock = budget.clock(config, env, iteration)
@@ -277,15 +288,16 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     observation_stats = moments.observe(state.observation_stats, steps.observation, steps.valid, env.policy_mirror)
     state = state.replace(observation_stats=observation_stats)
 
-    metrics |= {name: of_heads[0] for name, of_heads in estimates.metrics(steps.valid).items()}
-    return state, stepping.episode_metrics(env, steps) | metrics
+    return state, stepping.episode_metrics(env, steps) | metrics | report(state, steps, estimates, advantages)
 
 
-def policy(config: Config, env: Env, state: State) -> Policy:
+def policy(config: Config, env: EnvLike, state: State) -> Policy:
+    env = as_env(env)
     nets = make_networks(config, env)
     return policies.actor_policy(nets.actor, state.actor, state.observation_stats, config.squash_actions)
 
 
-def make_train(config: Config, env: Env) -> Train:
+def make_train(config: Config, env: EnvLike) -> Train:
     """A pure `train(key)` that gives the last state and each update's metrics. Jit it; vmap it over keys."""
-    return training.train_function(config, env, init, update, check)
+    configs.require(config, Config)
+    return training.train_function(config, as_env(env), init, update, check)

@@ -36,7 +36,7 @@ from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Activation, Params
 from purejaxgdpo.core.returns import discounted_sums
 from purejaxgdpo.core.settings import Count, EnvCount, Fraction, NonNegative, Positive, Precision, Steps, Weights
-from purejaxgdpo.envs import Env
+from purejaxgdpo.envs import Env, EnvLike, as_env
 from purejaxgdpo.envs.rollout import episodes
 from purejaxgdpo.envs.rollout.stepping import Transition, episode_metrics
 
@@ -185,10 +185,12 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     return state.replace(observation_stats=observation_stats), metrics
 
 
-def policy(config: Config, env: Env, state: State) -> Policy:
+def policy(config: Config, env: EnvLike, state: State) -> Policy:
+    env = as_env(env)
     return policies.actor_policy(make_actor(config, env), state.actor, state.observation_stats, config.squash_actions)
 
 
-def make_train(config: Config, env: Env) -> Train:
+def make_train(config: Config, env: EnvLike) -> Train:
     """A pure `train(key)` that gives the last state and each update's metrics. Jit it; vmap it over keys."""
-    return training.train_function(config, env, init, update)
+    configs.require(config, Config)
+    return training.train_function(config, as_env(env), init, update)

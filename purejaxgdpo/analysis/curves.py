@@ -7,9 +7,10 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogFormatter
+from matplotlib.ticker import EngFormatter
 
 from purejaxgdpo.analysis.ranking import ranked
 from purejaxgdpo.analysis.results import Method
@@ -25,11 +26,11 @@ def best(methods: Sequence[Method], most: int = MOST_METHODS) -> list[Method]:
     return [method for method in methods if id(method) in kept]
 
 
-def panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
+def panels(count: int, heading: str) -> tuple[Figure, list[Axes]]:
     columns = count if count <= 4 else 3 if count <= 9 else 4
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(max(4.0, 3.4 * columns), 2.7 * rows + 0.9), dpi=110, layout="constrained")
-    figure.suptitle(textwrap.fill(title, int(11.5 * figure.get_figwidth())), fontsize=11)
+    figure.suptitle(textwrap.fill(heading, int(11.5 * figure.get_figwidth())), fontsize=11)
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
     for axis in axes:
         tidy_up(axis)
@@ -41,13 +42,13 @@ def tidy_up(axis: Axes) -> None:
     axis.spines[["top", "right"]].set_visible(False)
 
 
-def draw(axis: Axes, method: Method, metric: str, color: str) -> None:
+def draw(axis: Axes, curve: pd.Series | None, color: str) -> None:
     """The mean over seeds, and its 95% Student interval wherever there are enough of them."""
     axis.xaxis.set_major_formatter(EngFormatter(sep=""))
     axis.set_xlabel("environment steps")
-    if metric not in method.curves:
+    if curve is None:
         return
-    over_seeds = method.curves[metric].dropna().groupby("env_steps").agg(["mean", "sem", "count"])
+    over_seeds = curve.dropna().groupby("env_steps").agg(["mean", "sem", "count"])
     steps, mean, count = over_seeds.index, over_seeds["mean"], over_seeds["count"]
     axis.plot(steps, mean, color=color, linewidth=1.4, marker="." if len(steps) < 10 else "")
     half = half_interval(over_seeds["sem"], count)
@@ -85,50 +86,26 @@ def _logged(methods: Sequence[Method], prefix: str) -> list[str]:
     return list(dict.fromkeys(name for method in methods for name in method.curves if name.startswith(prefix)))
 
 
-@matplotlib.rc_context(PLAIN_TEXT)
-def _curves(methods: Sequence[Method], metrics: Sequence[str]) -> Figure:
-    shown = best(methods := [x for x in methods if x.is_trained or x.curves.size])
+def title(shown: Sequence[Method], methods: Sequence[Method]) -> str:
     seeds = sorted({len(method.runs) for method in shown})
     counts = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else str(seeds[0])
     notes = f"mean of {counts} seeds, 95% interval" if seeds[-1] >= FEWEST_SEEDS else "too few seeds for an interval"
     if len(shown) < len(methods):
         notes += f"; the best {len(shown)} of {len(methods)} settings"
-    figure, axes = panels(len(metrics), f"{methods[0].task} ({notes})")
+    return f"{methods[0].task} ({notes})"
+
+
+@matplotlib.rc_context(PLAIN_TEXT)
+def _curves(methods: Sequence[Method], metrics: Sequence[str]) -> Figure:
+    shown = best(methods := [x for x in methods if x.is_trained or x.curves.size])
+    figure, axes = panels(len(metrics), title(shown, methods))
     leading = [f"rewards/{term}" for term in methods[0].task_terms] if methods[0].side_terms else ["return"]
     colors = {method.label: f"C{index}" for index, method in enumerate(shown)}
     for axis, metric in zip(axes, metrics, strict=True):
         axis.set_title(methods[0].title(metric), fontsize=10, fontweight="bold" if metric in leading else None)
         for method in shown:
-            draw(axis, method, metric, colors[method.label])
+            draw(axis, method.curves.get(metric), colors[method.label])
         if not any(np.size(line.get_xydata()) for line in axis.lines):
             axis.text(0.5, 0.5, "no episode has ended yet", ha="center", transform=axis.transAxes)
-    legend(figure, colors)
-    return figure
-
-
-_GROUP_METRICS = {
-    "advantage_std": "deviation of the normalised advantage",
-    "advantage_abs": "mean |normalised advantage|",
-    "sigma": "σ, in the reward's units",
-    "weight": "weight (0 while silent)",
-    "clip_fraction": "clip fraction",
-    "explained_variance": "explained variance",
-}
-
-
-@matplotlib.rc_context(PLAIN_TEXT)
-def group_diagnostics(method: Method) -> Figure:
-    figure, axes = panels(len(_GROUP_METRICS), f"Reward groups of {method.label}")
-    groups = list(method.program["value_heads"])
-    palette = matplotlib.colormaps["tab10" if len(groups) <= 10 else "tab20"]
-    colors = {group: matplotlib.colors.to_hex(palette(index % palette.N)) for index, group in enumerate(groups)}
-    for axis, (metric, title) in zip(axes, _GROUP_METRICS.items(), strict=True):
-        axis.set_title(title, fontsize=10)
-        for group, color in colors.items():
-            draw(axis, method, f"groups/{group}/{metric}", color)
-    if any(np.any(np.asarray(line.get_ydata()) > 0) for line in axes[2].lines):
-        axes[2].set_yscale("log")
-        axes[2].yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())  # The usual one needs math.
-    axes[-1].set_ylim(-1.05, 1.05)
     legend(figure, colors)
     return figure

@@ -27,7 +27,7 @@ _OF_EPISODES = ("return", "episode_length", "fall_rate", "goal_rate", "rewards",
 
 @dataclass
 class Method:
-    sweep: str  # What its run folder is called.
+    sweep: str  # What its run folder, or its method of that folder, is called.
     label: str
     env: str
     grid: Point
@@ -126,9 +126,11 @@ def load(
         name = Path(record["algorithm"]).stem
         if given[folder.path] or kinds[name, aliases.reveal(record["env"])] > 1 or name in given.values():
             name = names[folder.path]
+        if "method" in record["runs"][0]:  # Its methods have names of their own.
+            name = names[folder.path] if given[folder.path] or len(given) > 1 else ""
         methods += _methods(folder, record, name, final_runs(folder, False, checkpoint))
         for x in _methods(folder, record, name, final_runs(folder, True, checkpoint)) if greedy else ():
-            extra = x.beside(f"{name} (greedy)", x.label.replace(name, f"{name} (greedy)", 1))
+            extra = x.beside(f"{x.sweep} (greedy)", x.label.replace(x.sweep, f"{x.sweep} (greedy)", 1))
             methods.append(replace(extra, diverged=x.diverged, invalid=x.invalid, targets=x.targets, entries=x.entries))
     return methods
 
@@ -150,16 +152,17 @@ def _rewrite_hint(folder: Folder) -> str:
 def _methods(folder: Folder, record: Record, name: str, summary: list[Result] | None) -> Iterator[Method]:
     with readable(folder.metrics, "Move it away to see the final results alone."):
         curves = _binned(folder, record)
-    settings = stored_settings.read(folder, record)
+    experiment = stored_settings.read(folder, record)
     if summary and not folder.summary.exists() and len(summary) < len(record["runs"]):
         raise InputError(f"Some runs of {folder.path} have no policy yet, so they can't be played. Wait, or resume it.")
     with readable(folder.summary, _rewrite_hint(folder)):
-        results = _final_results(summary, record, settings.eval_episodes)
+        results = _final_results(summary, record, experiment.eval_episodes)
         limited = [run["targets"] for run in summary or ()]
-    for grid, members in itertools.groupby(record["runs"], key=lambda run: run["grid"]):
-        runs = list(members)
+    for (method, grid), members in itertools.groupby(record["runs"], key=lambda run: (run.get("method"), run["grid"])):
+        runs, settings, sweep = list(members), experiment.of_method(method), " ".join(filter(None, [name, method]))
         ids, program = [run["id"] for run in runs], record["programs"][runs[0]["program"]]
         own = curves[curves.index.get_level_values("run").isin(ids)]
+        own = own.drop(columns=[x for x in own if x.partition("/")[0] not in _OF_EPISODES and own[x].isna().all()])
         sums = ["return", *(f"rewards/{term}" for term in program["terms"])]
         others = ["episode_length", "fall_rate", *(f"metrics/{name}" for name in program["metrics"])]
         others += [f"per_step/{term}" for term in program["terms"]]
@@ -169,9 +172,9 @@ def _methods(folder: Folder, record: Record, name: str, summary: list[Result] | 
             last = own.reindex(columns=[*sums, *others]).dropna(subset=sums).groupby("run").last()
         final, measured = last[sums], last.reindex(columns=others).dropna(axis=1, how="all")
         invalid = results.reindex(ids, columns=["went_nan", "ended"]).dropna()
-        label = f"{name} {labels.point(grid, settings.grid, settings.names)}".rstrip()
+        label = f"{sweep} {labels.point(grid, settings.grid, settings.names)}".rstrip()
         yield Method(
-            sweep=name,
+            sweep=sweep,
             label=label,
             env=aliases.reveal(record["env"]),
             grid=grid,

@@ -1,6 +1,6 @@
 """Run folders as tidy tables, for plots and statistics of your own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import dotted
 from purejaxgdpo.runner.storage import stored_settings
 from purejaxgdpo.runner.storage.folder import Folder, figures
-from purejaxgdpo.runner.storage.schema import Result
+from purejaxgdpo.runner.storage.schema import Result, RunEntry
 
 __all__ = ["Results", "load_results"]
 
@@ -20,7 +20,7 @@ Paths = str | PathLike | Iterable[str | PathLike]
 
 
 class Results(NamedTuple):
-    """Each table starts with folder, algorithm, env, run, seed, and a column for each setting."""
+    """Each table starts with folder, algorithm, env, run, seed, and a column for the method and for each setting."""
 
     final: pd.DataFrame  # A row for each run that has ended.
     curves: pd.DataFrame  # A row for each run and logged update.
@@ -62,19 +62,18 @@ def _load(folder: Folder, greedy: bool, checkpoint: str | float) -> list[pd.Data
     record = folder.read_record()
     experiment = stored_settings.read(folder, record)
 
-    def settings(run: Mapping[str, Any]) -> dict[str, Any]:
-        base = {**experiment.config, "env_options": experiment.env_options}
+    def settings(run: RunEntry) -> dict[str, Any]:
+        own = experiment.of_method(run.get("method"))
+        base = {**own.config, "env_options": own.env_options} | ({"method": run["method"]} if "method" in run else {})
         base = {key: x for key, x in base.items() if key not in run["grid"]}
         flat = {key: _hashable(x) for key, x in dotted(base | run["grid"]) if x != {}}
-        return {"algorithm": record["algorithm"], "env": record["env"], "run": run["id"], "seed": run["seed"], **flat}
+        return {"algorithm": own.algorithm, "env": record["env"], "run": run["id"], "seed": run["seed"], **flat}
 
     final = final_rows(results.final_runs(folder, False, checkpoint) or (), "sampled")
     final += final_rows(results.final_runs(folder, True, checkpoint) or (), "greedy") if greedy else []
     tables = [pd.DataFrame(map(settings, record["runs"])), pd.DataFrame(final or {"run": []})]
     tables += [_whole(path) for path in (folder.metrics, folder.evaluations)]
-    for table in tables:
-        table.insert(0, "folder", str(folder.path))
-    return tables
+    return [pd.concat([pd.Series(str(folder.path), x.index, str, "folder"), x], axis=1) for x in tables]
 
 
 def _whole(path: Path) -> pd.DataFrame:

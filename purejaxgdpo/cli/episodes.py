@@ -103,7 +103,10 @@ class Watch(_Episode):
         with contextlib.redirect_stdout(sys.stderr):
             for folder, run, checkpoint in chosen:
                 policy = self.policy(folder, run, checkpoint)
-                if (program := (folder, Folder(folder).read_record()["runs"][run]["program"])) not in recorders:
+                record = Folder(folder).read_record()
+                number = record["runs"][run]["program"]
+                has_own_env = bool(record["programs"][number].get("varied"))
+                if (program := (folder, number, run * has_own_env)) not in recorders:
                     recorders[program] = Recorder(policy, self.greedy)
                 which = [f"run {run}"] * (self.run != (0,)) + [checkpoint] * (self.checkpoint != ("last",))
                 recording = recorders[program].record(policy, self.steps, self.seed)

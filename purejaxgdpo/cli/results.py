@@ -50,7 +50,8 @@ class Evaluate:
 
             rows = tidy.final_rows(runs, "greedy" if self.greedy else "sampled")
             with paths.writing(table, "evaluate") as draft:
-                files.write_table([{**run["grid"], **row} for run, row in zip(runs, rows, strict=True)], draft)
+                settings = ({"method": run["method"]} | run["grid"] if "method" in run else run["grid"] for run in runs)
+                files.write_table([own | row for own, row in zip(settings, rows, strict=True)], draft)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,9 +15,11 @@ _MOST_ROWS, _MOST_POINTS = 32, 16
 def results(runs: Sequence[Result], units: Mapping[str, str]) -> str:
     """A row for each run and their mean; for a grid or many seeds, a row for each setting's mean over its seeds."""
     settings: dict[str, list[Result]] = {}
-    varied = [key for key, first in runs[0]["grid"].items() if any(run["grid"][key] != first for run in runs)]
+    values = {(run.get("method"), key, str(x)) for run in runs for key, x in run["grid"].items()}
+    counts = Counter((method, key) for method, key, _ in values)
     for run in runs:
-        settings.setdefault(" ".join(f"{key}={run['grid'][key]}" for key in varied), []).append(run)
+        varied = (f"{key}={x}" for key, x in run["grid"].items() if counts[run.get("method"), key] > 1)
+        settings.setdefault(" ".join(filter(None, [run.get("method"), *varied])), []).append(run)
     rows = {}
     if len(settings) == 1 and len(runs) <= _MOST_ROWS:
         rows = {f"seed {run['seed']}": [run] for run in runs}
@@ -75,7 +78,8 @@ def fronts(measured: Mapping[str, Any], units: Mapping[str, str]) -> str:
     from tabulate import tabulate
 
     def label(run: Result) -> str:
-        return " ".join([f"run {run['id']}: seed {run['seed']}", *(f"{key}={x}" for key, x in run["grid"].items())])
+        settings = (f"{key}={x}" for key, x in run["grid"].items())
+        return " ".join(filter(None, [f"run {run['id']}: seed {run['seed']}", run.get("method"), *settings]))
 
     def distinct(run: Result) -> list[Result]:
         """Of the preferences that give one result, the middle one: the least likely to give another next time."""

@@ -78,7 +78,7 @@ class Train(_OnHosts):
 
 @dataclass
 class Sweep(_OnHosts):
-    """Train an experiment file: its seeds times its grid."""
+    """Train an experiment file: its seeds times its grid, for each of its methods."""
 
     file: tyro.conf.Positional[Path]  # The experiment, in TOML.
     out: Path | None = None  # The run folder. None: a new one under runs/.
@@ -145,7 +145,8 @@ def _new_folder(wanted: experiment.Experiment) -> Path:
     from purejaxgdpo.runner.training import hosts
 
     env = Path(wanted.env.rpartition(":")[0] or wanted.env).stem
-    name = re.sub(r"[^\w-]+", "-", f"{Path(wanted.algorithm).stem}-{env}-{datetime.datetime.now():%Y%m%d-%H%M%S}")
+    algorithm = "methods" if wanted.methods else Path(wanted.algorithm).stem
+    name = re.sub(r"[^\w-]+", "-", f"{algorithm}-{env}-{datetime.datetime.now():%Y%m%d-%H%M%S}")
     paths = (Path("runs", f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
     return hosts.on_writer(lambda: next(path for path in paths if not path.exists()))
 

@@ -22,7 +22,7 @@ MAX_BATCH = 2**30
 class Clock(NamedTuple):
     """Where an update stands in its run."""
 
-    progress: Array  # The share of the learning updates before this one: 0 at the first, and negative in the warm-up.
+    progress: Array  # The share of the learning updates before this one, at most 1. Negative in the warm-up.
     planned: Array  # The same, but it stays at 1 after `planned_steps`, so that extending a run undoes no ramp.
     pace: float  # How far `planned` moves in an update.
 
@@ -57,7 +57,7 @@ def clock(config: RunConfig, env: "Env", iteration: ArrayLike) -> Clock:
     warmup = warmup_updates(config, env)
     learned, planned = jnp.asarray(iteration) - warmup, max(1, _planned_updates(config, env) - warmup)
     progress = jnp.asarray(learned / (num_updates(config, env) - warmup), jnp.float32)
-    return Clock(progress, jnp.minimum(jnp.asarray(learned / planned, jnp.float32), 1.0), 1 / planned)
+    return Clock(jnp.minimum(progress, 1.0), jnp.minimum(jnp.asarray(learned / planned, jnp.float32), 1.0), 1 / planned)
 
 
 def schedule_share(config: RunConfig, env: "Env", iteration: ArrayLike) -> Array:

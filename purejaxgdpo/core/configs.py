@@ -6,9 +6,11 @@ from typing import Any, TypeVar, dataclass_transform
 
 import jax
 
-from purejaxgdpo.core.settings import field_types, holds_floats
+from purejaxgdpo.core.contract import RunConfig
+from purejaxgdpo.core.errors import InputError, UnusedSettings
+from purejaxgdpo.core.settings import field_types, holds_floats, is_traced
 
-__all__ = ["pytree"]
+__all__ = ["pytree", "refuse_unused", "require"]
 
 Config = TypeVar("Config")
 
@@ -42,3 +44,26 @@ def pytree(cls: type[Config]) -> type[Config]:
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
     cls.replace = dataclasses.replace  # type: ignore[attr-defined]
     return cls
+
+
+def require(config: RunConfig, cls: type) -> None:
+    """Refuse another algorithm's Config, whose own fields would be ignored. A subclass may change the defaults."""
+    if isinstance(config, cls) and field_types(type(config)).keys() == field_types(cls).keys():
+        return
+    own, given = (f"{kind.__module__}.{kind.__name__}" for kind in (cls, type(config)))
+    extra = [name for name in getattr(config, "__dataclass_fields__", ()) if name not in field_types(cls)]
+    ignored = f", and would ignore {', '.join(extra)}" if extra else ""
+    raise InputError(f"This make_train takes a {own}, not a {given}{ignored}. Use the make_train beside that Config.")
+
+
+def refuse_unused(config: RunConfig, reasons: Mapping[str, str]) -> None:
+    """`reasons` says why each of some fields, or an entry `field.name` of one, would change nothing in this run."""
+
+    def is_set(name: str) -> bool:
+        if name not in config.__dataclass_fields__:
+            return "." in name
+        value = getattr(config, name)
+        return is_traced(value) or value not in (None, config.__dataclass_fields__[name].default)
+
+    if unused := {name: reason for name, reason in reasons.items() if is_set(name)}:
+        raise UnusedSettings(unused)

@@ -5,17 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from jax import Array
+from jax.typing import ArrayLike
 
 if TYPE_CHECKING:
     from purejaxgdpo.core.preferences import Space
     from purejaxgdpo.core.rewards import RewardGroups
     from purejaxgdpo.envs import Env
 
-__all__ = ["Policy"]
+__all__ = ["Policy", "Train"]
 
 Metrics = dict[str, Array]
 PyTree = Any  # Arrays in any nesting, such as an algorithm's state or an environment's.
-Train = Callable[[Array], tuple[PyTree, Metrics]]
 
 
 class RunConfig(Protocol):
@@ -74,6 +74,23 @@ class PreferenceSpace(Protocol):
 class MakeGroups(Protocol):
     def __call__(self, config: Any, env: "Env", /) -> "RewardGroups":
         """The critic's value heads. A run folder records them."""
+
+
+class Train(Protocol):
+    """What `make_train` gives. Each method is pure, so it can be jitted and vmapped."""
+
+    @property
+    def updates(self) -> int:
+        """How many the whole run has."""
+
+    def __call__(self, key: Array, /) -> tuple[PyTree, Metrics]:
+        """The whole run: its last state, and each metric for every update."""
+
+    def init(self, key: Array, /) -> PyTree:
+        """The run's first state."""
+
+    def run(self, state: PyTree, key: Array, first: ArrayLike, count: int) -> tuple[PyTree, Metrics]:
+        """`count` updates, from the update `first`, which may be traced. `key` is the run's, in every piece."""
 
 
 class AlgorithmFile(NamedTuple):

@@ -1,4 +1,4 @@
-"""Wrong input: the one exception for it, and matching names as people type them."""
+"""Wrong input: its exceptions, and matching names as people type them."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -11,6 +11,17 @@ Value = TypeVar("Value")
 
 class InputError(ValueError):
     """Something the user gave is wrong. The message names the cause, so the CLI shows no traceback."""
+
+
+class UnusedSettings(InputError):
+    """Some settings would change nothing. A sweep lets them pass where another of its runs uses them."""
+
+    def __init__(self, reasons: Mapping[str, str]) -> None:
+        super().__init__(reasons)
+        self.reasons = reasons
+
+    def __str__(self) -> str:
+        return " ".join(f"{name} would have no effect: {reason}." for name, reason in self.reasons.items())
 
 
 def plain(name: str) -> str:

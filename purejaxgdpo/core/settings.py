@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+import sys
 import types
 import warnings
 from collections.abc import Iterator, Mapping
@@ -65,8 +66,9 @@ _COMPLAINTS = {  # By the type of pydantic's error.
 def coerce(kind: Any, value: Any, key: str) -> Any:
     """`value` as the type `kind`: 1e6 for an int, 1 for a float, text for either. Errors name `key`."""
     origin, arguments = get_origin(kind), get_args(kind)
-    if hasattr(value, "aval") and holds_floats(kind):
-        return value  # A JAX array or tracer: its value may not exist yet.
+    if is_traced(value) and holds_floats(kind):
+        return value
+    value = value.tolist() if hasattr(value, "tolist") and not is_traced(value) and kind is not Any else value
     if origin in (Union, types.UnionType):
         if types.NoneType in arguments and (value is None or str(value).casefold() == "none"):
             return None
@@ -88,6 +90,11 @@ def coerce(kind: Any, value: Any, key: str) -> Any:
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(coerce(arguments[0], item, key) for item in items)
     return _scalar(kind, value, key, Range(-_FLOAT32_MAX)) if kind in (bool, int, float, str) else value
+
+
+def is_traced(value: object) -> bool:
+    """Whether it is inside `jit` or `vmap`, where it has no value to check."""
+    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].core.Tracer)
 
 
 def dotted(table: Mapping[str, Any], prefix: str = "", separator: str = ".") -> Iterator[tuple[str, Any]]:
@@ -153,7 +160,8 @@ def _scalar(kind: type, value: Any, key: str, bounds: Range) -> Any:
     is_number = kind in (int, float)
     if is_number and isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d+(,\d+)+([eE][-+]?\d+)?\s*", value):
         raise InputError(f"{key} = {value} has a comma. Write decimals with a point (0.5) and thousands as 1_000.")
-    value = value.item() if getattr(value, "shape", None) == () else value  # A NumPy or JAX scalar.
+    if is_traced(value):
+        raise InputError(f"{key} decides a shape or a branch, so it can't be traced. Only floats can.")
     try:
         return kind(_validator(kind, bounds).validate_python(None if is_number and isinstance(value, bool) else value))
     except pydantic.ValidationError as error:

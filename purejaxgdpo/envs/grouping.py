@@ -1,12 +1,12 @@
 """An algorithm's value heads on an environment: its reward groups, which of them are the task, and its limits."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from purejaxgdpo.core import rewards
 from purejaxgdpo.core.errors import InputError, match, plain
 from purejaxgdpo.core.rewards import RewardGroups
+from purejaxgdpo.core.settings import Schedules, is_traced
 from purejaxgdpo.envs import limits, task_terms
 from purejaxgdpo.envs.protocol import Env
 
@@ -33,11 +33,26 @@ def completed(groups: RewardGroups, env: Env, weights: Numbers, at_most: Numbers
     return replace(groups, term_weights=rewards.term_weights(env.reward_weights, weights))
 
 
-def check_priorities(groups: RewardGroups, priorities: Numbers) -> None:
-    groups.vector(priorities, 1.0)  # It checks each name.
-    if len(groups.side) == 1 and plain(groups.side[0]) in map(plain, priorities):
-        notice = f"As the only side group, {groups.side[0]} has no use for a priority. Set side_pull."
-        warnings.warn(notice, stacklevel=2)
+def unused_weights(
+    env: Env, groups: RewardGroups, weights: Numbers, priorities: Numbers, schedules: Schedules
+) -> dict[str, str]:
+    """The entries of reward_weights and group_weights that automatic weights would undo, each with the reason."""
+    unused = {}
+    is_one_term = groups.is_side & (groups.membership.sum(axis=0) == 1)
+    side_terms = {plain(term): term for row, term in enumerate(env.terms) if groups.membership[row, is_one_term].any()}
+    switched = [plain(key) for key, values in schedules.items() if not any(map(is_traced, values)) and 0 in values]
+    for name, weight in weights.items():
+        usual = env.reward_weights[side_terms[plain(name)]] if plain(name) in side_terms else 0
+        is_rescaled = usual > 0 and (is_traced(weight) or weight not in (0, usual))
+        if is_rescaled and plain(f"reward_weights.{name}") not in switched:
+            unused[f"reward_weights.{name}"] = (
+                "a side term's units are undone, so only 0 counts. Give it a priority in group_weights, set "
+                "side_pull, or add it to the task"
+            )
+    for name, priority in priorities.items():
+        if [plain(name)] == list(map(plain, groups.side)) and (is_traced(priority) or priority not in (0, 1)):
+            unused[f"group_weights.{name}"] = "it is the only side group, so side_pull alone decides its weight"
+    return unused
 
 
 def check_constraints(groups: RewardGroups, primary: str | None, bounds: Numbers) -> None:

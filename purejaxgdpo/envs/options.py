@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from purejaxgdpo.core.errors import match_keys, plain
-from purejaxgdpo.core.settings import Count, Precision, coerce, dotted
+from purejaxgdpo.core.settings import Count, Precision, coerce, dotted, is_traced
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.sim2real import conditions, randomization
 
@@ -31,10 +31,10 @@ class Options(NamedTuple):
     @property
     def as_is(self) -> bool:
         """A stored run may have been trained with no one-hot entries, and without its source's repeats or models."""
-        return self.stored is not None and self.stored["as_is"]
+        return self.stored is not None and self.stored.get("as_is", False)
 
 
-_COMMON = (*Options._fields[1:-2], *conditions.NAMES)
+COMMON = (*Options._fields[1:-2], *conditions.NAMES)
 _YIELDING = (*conditions.NAMES, "mirror", "menagerie", "endings")  # An environment that has such an option keeps it.
 
 
@@ -50,7 +50,7 @@ class Maker(NamedTuple):
 
     def is_exact(self, name: str) -> bool:
         """Whether this is an option's own spelling, and not another one's in other letters."""
-        known = [*self.defaults, *_COMMON]
+        known = [*self.defaults, *COMMON]
         return name in known or (self.open_ended and plain(name.partition(".")[0]) not in map(plain, known))
 
 
@@ -72,7 +72,7 @@ def resolve(typed: Mapping[str, Any], maker: Maker) -> Options:
 
 
 def _resolved(typed: Mapping[str, Any], maker: Maker, passed_on: Collection[str]) -> Options:
-    ours = set(_COMMON) - set(maker.defaults if maker.claims_common else ())
+    ours = set(COMMON) - set(maker.defaults if maker.claims_common else ())
     ours -= {name for name in _YIELDING if name in maker.defaults or name in passed_on}
     own = {key: value for key, value in typed.items() if plain(key.partition(".")[0]) not in ours}
     common: dict[str, Any] = {}
@@ -91,7 +91,7 @@ def _resolved(typed: Mapping[str, Any], maker: Maker, passed_on: Collection[str]
 
     if any("." in name for name in maker.defaults):
         own = dict(dotted(own))
-    names = dict.fromkeys([*maker.defaults, *_COMMON, *filter(maker.is_exact, own)])
+    names = dict.fromkeys([*maker.defaults, *COMMON, *filter(maker.is_exact, own)])
     own = match_keys(own, names, "environment option")
     own = {name: _like(maker.defaults.get(name), value, f"env_options.{name}") for name, value in own.items()}
     return Options(own, **counts, **chosen, randomize=randomize or None, terms=terms, critic_only=hidden, real=real)
@@ -110,6 +110,8 @@ def _terms(value: Any) -> dict[str, float | None]:
 
 
 def _like(default: Any, value: Any, key: str) -> Any:
+    if is_traced(value):
+        return value
     if type(default) is int:  # A default of 1 often stands for 1.0.
         number = coerce(float, value, key)
         return int(number) if number.is_integer() else number

@@ -24,6 +24,7 @@ from purejaxgdpo.core.spaces import Space
 __all__ = ["Env", "Step"]
 
 Observation = Any  # An array, or a dict of arrays.
+EnvLike = object  # An `Env`, or anything that `make` turns into one.
 
 
 class Step(NamedTuple):
@@ -48,12 +49,13 @@ class Runtime(NamedTuple):
     mirror: bool | None = None  # The option `mirror`.
     symmetry: Symmetry | None = None
     menagerie: str | None = None  # The folder that its meshes came from.
+    name: str | None = None  # What `make` was given, if that was a name.
+    options: Mapping[str, Any] | None = None  # With these, the name builds it again. None once it has been changed.
 
 
 class Env(abc.ABC):
     """One environment: pure, unbatched, with no auto-reset and no normalisation."""
 
-    reward_weights: Mapping[str, float]  # Each term's name and native weight.
     action_space: Space
     max_steps: int
     task: Sequence[str] | None = None  # The terms that are the task, by name or pattern. None: the reward as written.
@@ -65,6 +67,11 @@ class Env(abc.ABC):
     mirror: Any = None  # {"observation": names, "action": names}, if left and right are alike.
     _runtime: Runtime = Runtime()
 
+    @functools.cached_property
+    def reward_weights(self) -> Mapping[str, float]:
+        """Each term's name and native weight. Unless you set it, each term that `step` gives has the weight 1."""
+        return dict.fromkeys(self._step_shapes.rewards, 1.0)
+
     @abc.abstractmethod
     def reset(self, key: Array) -> tuple[PyTree, Observation]:
         """A fresh state and its observation."""
@@ -72,6 +79,15 @@ class Env(abc.ABC):
     @abc.abstractmethod
     def step(self, key: Array, state: PyTree, action: Array) -> Step:
         """One step. The action is inside the bounds of `action_space`."""
+
+    def with_params(self, params: PyTree) -> "Env":
+        """The same environment with another `params`: its gymnax parameters, or its MJX or Brax model.
+
+        They may be traced. The spaces and the step limit stay as they are.
+        """
+        from purejaxgdpo.envs.sim2real import parameters  # Late, since that builds on this class.
+
+        return parameters.replaced(self, params)
 
     @property
     def terms(self) -> tuple[str, ...]:

@@ -1,24 +1,30 @@
 """From an environment's name to the environment. Each library is imported only when it is asked for."""
 
+import dataclasses
 import importlib
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from purejaxgdpo import user_code
 from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError, match, plain
+from purejaxgdpo.core.settings import is_traced
 from purejaxgdpo.envs import endings, mirrors, observations, user_file
 from purejaxgdpo.envs.adapters import brax_tasks, menagerie, playground_adapter
 from purejaxgdpo.envs.backends import kernel_use
-from purejaxgdpo.envs.options import Maker, Options, resolve
+from purejaxgdpo.envs.options import COMMON, Maker, Options, resolve
+from purejaxgdpo.envs.probe import reading
 from purejaxgdpo.envs.probe.terms import with_named_terms
-from purejaxgdpo.envs.protocol import Env, check_critic_only
-from purejaxgdpo.envs.sim2real import conditions
+from purejaxgdpo.envs.protocol import Env, EnvLike, check_critic_only, run_with
+from purejaxgdpo.envs.sim2real import conditions, parameters
 from purejaxgdpo.envs.wrappers import innermost, with_action_repeat, with_attributes, with_runtime
 
+SCRIPT = "script/"  # How the name begins of an environment that was given as an object.
 _FAMILIES = ("brax", "task", "gymnax", "playground")
 
 
@@ -51,7 +57,7 @@ def located(name: str, base: Path) -> str:
     if name.endswith(".py"):
         raise InputError(f"Name the function that builds the environment too, as in {name}:make.")
     place, colon, function = (part.strip() for part in name.rpartition(":"))
-    if not colon:
+    if not colon or place == "__main__":
         return name
     file = base / Path(place).expanduser()
     if not place.endswith(".py") and not file.is_file() and all(map(str.isidentifier, place.split("."))):
@@ -67,7 +73,7 @@ def file_and_function(name: str) -> tuple[Path, str] | None:
 
 def canonical(name: str) -> str:
     """The proper spelling of a name. A built-in one's case, hyphens and family may be left to chance."""
-    if ":" in (name := located(name, Path.cwd())):
+    if not is_built_in(name := located(name, Path.cwd())):
         return name
     family, slash, member = name.strip().rpartition("/")
     for candidate in [plain(family)] if slash else _installed():
@@ -79,20 +85,67 @@ def canonical(name: str) -> str:
     return match(name, [known.partition("/")[2] for known in names()], "environment")
 
 
-def make(name: str, /, **options: Any) -> Env:
-    """Build `brax/NAME`, `gymnax/NAME`, `playground/NAME`, `task/NAME`, `file.py:function` or `module:function`.
+def make(source: EnvLike, /, **options: Any) -> Env:
+    """An environment from its name, from an object of any API that we take, or from a function that gives one.
+
+    A name is `brax/NAME`, `gymnax/NAME`, `playground/NAME`, `task/NAME`, `file.py:function` or `module:function`. A
+    gymnax environment may come as `(env, params)`.
 
     Every environment takes `action_repeat`, `max_steps`, `terms`, `critic_only`, `endings`, `kernel`,
     `physics_precision`, `mirror` and the fields of `conditions.Conditions`. Physics takes `randomize`, and Playground's
-    robots `menagerie`. Other options go to the environment itself.
+    robots `menagerie`. Other options go to the environment itself, and its floats may be traced.
     """
-    return build(name, find(name), options)
+    if isinstance(source, tuple) and len(source) == 2 and any(map(is_traced, jax.tree.leaves(source[1]))):
+        usual = jax.tree.map(_stand_in, source[1], getattr(source[0], "default_params", None) or source[1])
+        return make((source[0], usual), **options).with_params(source[1])
+
+    with jax.core.eval_context():  # The trials need values, also where this is called inside `jit`.
+        if isinstance(source, str | os.PathLike):
+            name = canonical(os.fspath(source))
+            maker = find(name)
+        else:
+            name, maker = SCRIPT + user_file.name_of(source), _finished(user_file.object_maker(source), SCRIPT)
+        traced = {key: x for key, x in options.items() if is_traced(x)}
+        if fixed := [key for key in traced if key not in maker.defaults and (key in COMMON or not maker.open_ended)]:
+            raise InputError(f"The option {fixed[0]} can't be traced. Only the environment's own floats can.")
+        usual = {key: _stand_in(x, maker.defaults.get(key)) for key, x in traced.items()}
+        env = build(name, maker, options | usual)
+        if not traced:
+            return env
+        for_any_values = parameters.traced(env, _builder(env, name, maker, options), usual)
+    return for_any_values.at(traced)
+
+
+def as_env(source: EnvLike) -> Env:
+    """`source` itself if it is an `Env`, and otherwise what `make` gives for it."""
+    return source if isinstance(source, Env) else make(source)
+
+
+def _stand_in(value: Any, default: object) -> Any:
+    """A value with which to try the environment, in place of a traced one."""
+    if not is_traced(value):
+        return value
+    is_usable = isinstance(default, float | int | np.ndarray | jax.Array) and not is_traced(default)
+    return np.full(value.shape, default if is_usable else 1, value.dtype)
+
+
+def _builder(env: Env, name: str, maker: Maker, options: Mapping[str, Any]) -> Callable[[parameters.Values], Env]:
+    """Builds `env` with other values of some options. It is read as `env` was, with no further trial."""
+    read = reading.layer_of(env)
+    known = {"reading": read and dataclasses.asdict(read.reading), "metrics": env.metric_names, "warp": False}
+    untried = maker._replace(build=lambda given: maker.build(given._replace(kernel=False, stored=known)))
+    return lambda values: build(name, untried, {**options, **values, "kernel": False}, known)
 
 
 def find(name: str, open_file: Callable[[Path], user_code.Source] = user_code.original) -> Maker:
     """`open_file` may give the copy of a user's file that a run folder holds."""
     if jax.process_count() > 1:
         jax_helpers.keep_mjx_on_this_host()
+    if name.startswith((SCRIPT, "__main__:")) and open_file is not user_code.original:
+        raise InputError(
+            f"The environment {name} was built by a script, so only that script can play it. `report`, `export` and "
+            "`load_policy` need no environment. For the others, build it from a name, such as file.py:function."
+        )
     if parts := file_and_function(name):
         maker = user_file.maker(open_file(parts[0]), parts[1])
     elif ":" in name:
@@ -100,6 +153,11 @@ def find(name: str, open_file: Callable[[Path], user_code.Source] = user_code.or
     else:
         family, _, member = canonical(name).partition("/")
         maker = _family(family).maker(member)
+    return _finished(maker, canonical(name))
+
+
+def _finished(maker: Maker, name: str) -> Maker:
+    """With the options that are applied alike to every environment."""
 
     def finished(options: Options) -> Env:
         entries = list(filter(observations.names_entries, options.critic_only or ()))
@@ -107,7 +165,7 @@ def find(name: str, open_file: Callable[[Path], user_code.Source] = user_code.or
             options = options._replace(
                 critic_only=tuple(x for x in options.critic_only or () if x not in entries) or None
             )
-        with menagerie.in_use(canonical(name), options) as meshes:
+        with menagerie.in_use(name, options) as meshes:
             env = with_named_terms(maker.build(options), options)
         env = with_attributes(env, critic_only=options.critic_only, endings=options.endings)
         if options.endings:
@@ -145,7 +203,12 @@ def build(name: str, maker: Maker, typed_options: Mapping[str, Any], stored: Map
     if options.kernel:
         kernel_use.build(env)  # Says now if there can be none.
     if stored is not None:
-        return mirrors.mirrored(env, check=False) if stored.get("mirror") else env
-    if options.mirror or (options.mirror is None and mirrors.declaration(env)):
-        return mirrors.mirrored(env, check=":" in name)  # The tests check the built-in ones.
+        env = mirrors.mirrored(env, check=False) if stored.get("mirror") else env
+    elif options.mirror or (options.mirror is None and mirrors.declaration(env)):
+        env = mirrors.mirrored(env, check=not is_built_in(name))  # The tests check the built-in ones.
+    run_with(env, name=name, options=typed_options)
     return env
+
+
+def is_built_in(name: str) -> bool:
+    return ":" not in name and not name.startswith(SCRIPT)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.sim2real.randomization import unwrapped
 from purejaxgdpo.envs.wrappers import innermost, repeats
@@ -67,9 +68,10 @@ def robot_settings(env: Env) -> dict[str, Any]:
         return {}
     settings: dict[str, Any] = {
         "total_steps": 1_000_000 * math.ceil(found.actuators * _STEPS_FOR_EACH_ACTUATOR / 1e6),
-        "initial_std": 0.7,
         "gamma": round(min(max(1 - found.dt / _DISCOUNT_SECONDS, 0.95), 0.995), 4),
     }
+    if isinstance(env.action_space, Box):
+        settings["initial_std"] = 0.7
     if not found.has_servos:
         return settings
     trace = round(min(max(1 - found.dt / _TRACE_SECONDS, 0.85), 0.95), 2)

@@ -1,5 +1,7 @@
 """Changes that apply to any environment."""
 
+import copy
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -27,12 +29,16 @@ class Wrapper(Env):
         self.metric_units = inner.metric_units
         self.observation_categories = inner.observation_categories
         self.remainder_term = inner.remainder_term
-        self._runtime = runtime(inner)._replace(dials=None, curriculum=None)
+        self._runtime = runtime(inner)._replace(dials=None, curriculum=None, options=None)
 
     @property
     def source(self) -> Any:
         """The library's own environment, if there is one inside."""
         return innermost(self).source
+
+    @property
+    def params(self) -> PyTree:
+        return innermost(self).params
 
     def reset(self, key: Array) -> tuple[PyTree, Observation]:
         return self.inner.reset(key)
@@ -58,6 +64,17 @@ def with_runtime(env: Env, **options: Any) -> Env:
     for layer in layers(env):
         run_with(layer, **{name: value for name, value in options.items() if value is not None})
     return env
+
+
+def copied(env: Env, change: Callable[[Any], None] = lambda layer: None) -> Any:
+    """A copy of each layer, on which `change` has been called, from the inside out."""
+    clone: Any = copy.copy(env)
+    if isinstance(env, Wrapper):
+        clone.inner = copied(env.inner, change)
+    change(clone)
+    if hasattr(type(clone), "_bind_physics"):
+        clone._bind_physics()
+    return clone
 
 
 def innermost_state(env: Env, state: PyTree) -> PyTree:

@@ -36,6 +36,7 @@ class Aliases:
         return cls(widened)
 
     def of(self, path: Path) -> Path:
+        """Its stored name. This also notes, on this machine, what the alias stands for."""
         folder = next((folder for folder in self.folders if path.is_relative_to(folder)), path.parent)
         name = _name(folder)
         with contextlib.suppress(OSError):  # Without the note, this machine is like any other.

@@ -111,7 +111,7 @@ def test_built_in_environments_declare_their_task(name, task):
         {"env": "task/deep-sea-treasure"},
         {"algorithm": "examples/pcgrad.py"},
         {"config": {"at_most": {"power": 1}}},
-        {"config": {"reward_weights": {"energy": 2}}},
+        {"config": {"reward_weights": {"collision": 2}}},
         {"grid": {"weighting": ["auto", "fixed"]}},
     ],
 )
@@ -178,12 +178,12 @@ def test_a_robots_discount_follows_its_time_step_and_its_budget_its_actuators():
 @pytest.mark.parametrize("limit", [{}, {"at_most": {"speed": 0.1}}])
 def test_no_side_terms_units_change_an_update(limit):
     scales = [[1, 1], [0.01, 100], [1e4, 1e-3]]
-    state, metrics = train_each(
-        gdpo,
-        probes.Runner(),
-        scales,
-        lambda x: TINY | limit | {"reward_weights": {"watts": x[0], "jerk": x[1]}, "learning_rate": 0.01},
-    )
+
+    def train(scale):  # Without make_train, which refuses these weights for having no effect.
+        config = gdpo.Config(**TINY, **limit, reward_weights={"watts": scale[0], "jerk": scale[1]}, learning_rate=0.01)
+        return training.Training(config, probes.Runner(), gdpo.init, gdpo.update)(jax.random.key(0))
+
+    state, metrics = jax.device_get(jax.jit(jax.vmap(train))(np.array(scales)))
     first = flat(state.actor, 0)
     assert max(np.abs(flat(state.actor, row) - first).max() for row in (1, 2)) < 1e-4
     assert (metrics["groups/watts/weight"][:, -1] > 0.01).all() and np.nanmax(metrics["fall_rate"]) > 0

@@ -65,12 +65,12 @@ def test_the_resolved_experiment_gives_the_same_runs_again(tmp_path):
 
 
 def test_floats_share_a_program_and_static_values_do_not(tmp_path):
-    made = planned(tmp_path, small_toml(grid='gamma = [0.9, 1]\nepochs = [1, 2]\n"group_weights.effort" = [0.1, 0.3]'))
+    made = planned(tmp_path, small_toml(grid='gamma = [0.9, 1]\nepochs = [1, 2]\n"group_weights.energy" = [0.1, 0.3]'))
     assert [len(runs) for runs in made.programs] == [12, 12]
     assert made.runs[-1].identity() == {
         "id": 23,
         "seed": 2,
-        "grid": {"gamma": 1, "epochs": 2, "group_weights.effort": 0.3},
+        "grid": {"gamma": 1, "epochs": 2, "group_weights.energy": 0.3},
     }
 
 
@@ -246,9 +246,11 @@ def test_the_shipped_experiments_are_valid(pattern):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", envs.names("brax", "task", "gymnax"))
-def test_gdpos_presets_fit_their_tasks_and_have_two_groups_where_there_are_two_terms(name):
-    run = plan.make(experiment.Experiment(algorithm="gdpo", env=name, config={"weighting": "fixed"})).runs[0]
-    assert len(run.config.groups) >= 2 or len(run.env.terms) == 1
+def test_gdpos_presets_and_named_groups_fit_their_tasks(name):
+    named = presets.grouping(name)
+    config = {"weighting": "fixed", "group_weights": {"task": 1.0} if named else {}}
+    run = plan.make(experiment.Experiment(algorithm="gdpo", env=name, config=config)).runs[0]
+    assert run.config.groups.keys() == named.get("groups", {}).keys()
 
 
 def test_a_name_may_hold_an_equals_sign():

@@ -17,7 +17,7 @@ EVERYTHING = {"mass": [0.5, 2], "friction": [0.5, 2], "gains": [0.5, 2]}
 
 
 def test_go1_has_its_terms_its_observations_and_a_preset_grouping(tmp_path):
-    by_hand = {"algorithm": "gdpo", "env": GO1, "config": {"weighting": "fixed"}}
+    by_hand = {"algorithm": "gdpo", "env": GO1, "config": {"weighting": "fixed", "group_weights": {"gait": 1}}}
     run = plan.make(experiment.from_table(by_hand, tmp_path)).runs[0]
     assert len(run.env.terms) == 17 and run.env.terms[-1] == "residual"
     assert (run.env.actor_inputs, run.env.observation_size) == (48, 48 + 123)

@@ -107,7 +107,7 @@ def test_stacked_data_gets_a_kernel_and_a_model_of_any_name_is_randomised():
 
 
 def test_another_api_gets_the_names_of_those_that_we_take():
-    with pytest.raises(InputError, match=r"line \d+.*reset\(key, params\).*a gymnax environment, a Brax or"):
+    with pytest.raises(InputError, match=r"reset\(key, params\).*a gymnax environment, a Brax or"):
         envs.make(f"{__file__}:ParamsFirst")
 
 

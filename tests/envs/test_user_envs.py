@@ -57,7 +57,7 @@ def test_gymnax_wrappers_are_kept_with_the_last_observation():
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        (f"{FILE}:nothing", {}, "returned NoneType"),
+        (f"{FILE}:nothing", {}, "NoneType is no environment"),
         (f"{FILE}:crashes", {}, r"line \d+.*ZeroDivisionError"),
         (f"{FILE}:Slidr", {}, "Did you mean 'Slider'"),
         (f"{FILE}:Slider", {"bonos": 1}, "Did you mean 'bonus'"),

@@ -85,9 +85,10 @@ def test_the_reference_is_that_of_the_code():
 
 def check_settings(wanted):
     """What `plan.make` checks without the environment, which takes long to build and may be the reader's own."""
-    config = algorithm_files.load(wanted.algorithm).file.Config
-    coerced(config(**match_keys(wanted.config, field_types(config), "config field")))
-    grid.checked(wanted.grid, config)
+    for method in map(wanted.of_method, wanted.method_names):
+        config = algorithm_files.load(method.algorithm).file.Config
+        coerced(config(**match_keys(method.config, field_types(config), "config field")))
+        grid.checked(method.grid, config)
     registry.canonical(wanted.env)
 
 
@@ -168,7 +169,7 @@ def test_terms_metrics_and_options_are_those_of_the_environment(parse):
 
 
 def test_every_python_example_has_a_test():
-    tested = {"python", "your-environment", "forking", "fronts", "networks", "papers"}
+    tested = {"README", "python", "your-environment", "forking", "fronts", "networks", "papers"}
     assert {page.stem for page in WRITTEN if blocks(page, "python")} == tested
 
 
@@ -191,8 +192,25 @@ def train_as_printed(name, folder, *more):
 
 
 @pytest.mark.slow
-def test_the_training_example_learns_and_its_grid_trades_angle_for_effort():
-    made = examples("python.md", slice(2))
+def test_the_readmes_script_leaves_a_folder_that_reports(elsewhere):
+    examples("../README.md")
+    assert min(run["goal_rate"] for run in summary(elsewhere / "runs/script")["runs"]) > 0.9
+    assert cli("report", "runs/script").code == 0
+
+
+@pytest.mark.slow
+def test_population_based_training_learns_and_compiles_once():
+    made = runpy.run_path(str(ROOT / "examples" / "pbt.py"))
+    assert made["generation"]._cache_size() == 1
+    assert len(jax.tree.leaves(made["states"])[0].sharding.device_set) == jax.device_count()
+    assert np.median(made["scores"]) > 10  # Reaching the goal pays 10.
+
+
+@pytest.mark.slow
+def test_the_training_examples_learn_and_the_grid_trades_angle_for_effort(elsewhere):
+    made = examples("python.md", slice(-1))
+    assert made["next_piece"]._cache_size() == 1 and made["study"].best_value > -250
+    assert made["by_gravity"]["return"][0] != made["by_gravity"]["return"][1]
     assert (np.nanmean(made["returns"][:, :15], axis=1) < -800).all()
     assert (np.nanmean(made["returns"][:, -15:], axis=1) > -250).all()
     control, angle = made["results"]["rewards/control"], made["results"]["rewards/angle"]

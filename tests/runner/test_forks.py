@@ -143,5 +143,5 @@ def test_a_new_weighting_is_one_more_branch(tmp_path):
     (tmp_path / "fork.py").write_text(source, "utf-8")
     flags = "--weighting", "fading", "--warmup-steps", "0", "--out", tmp_path / "out"
     assert cli("train", tmp_path / "fork.py", *SMALL[2:], *flags).code == 0
-    weights = pd.read_csv(tmp_path / "out" / "metrics.csv").query("run == 0")["groups/task/weight"]
+    weights = pd.read_csv(tmp_path / "out" / "metrics.csv").query("run == 0")["groups/progress/weight"]
     assert weights.tolist() == pytest.approx([1 - n / 12 for n in range(12)])

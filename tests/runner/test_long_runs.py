@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import purejaxgdpo
 from purejaxgdpo import InputError, envs
 from purejaxgdpo.algorithms import gdpo
-from purejaxgdpo.core import schedules, training
+from purejaxgdpo.core import schedules
 from purejaxgdpo.runner.storage import keeping
 from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.folder import Folder
@@ -64,7 +64,7 @@ def test_weights_limits_and_floats_follow_schedules_in_one_compilation(tmp_path)
 )
 def test_a_wrong_schedule_gets_a_message(schedule, cause):
     with pytest.raises(InputError, match=cause):
-        training.checked(gdpo.Config(schedules=schedule), envs.make("point-robot"), gdpo.check)
+        gdpo.make_train(gdpo.Config(schedules=schedule), envs.make("point-robot"))
 
 
 def test_past_the_planned_steps_a_schedule_holds_its_last_value():

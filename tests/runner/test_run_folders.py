@@ -104,7 +104,8 @@ def test_an_edit_that_changes_no_result_is_obeyed(stopped):
 
 def test_every_value_comes_back_as_it_went_in(tmp_path):
     options = {"a": None, "b": "none", "c": [None, 1, 1.0, "1", True], "d": {"e": None, "f.g": {}}, "h": float("inf")}
-    given = experiment.Experiment(algorithm="ppo", env="x", env_options=options, grid={"env_options.a": [None, "none"]})
+    grid = {"env_options.a": [None, "none"]}
+    given = experiment.Experiment(algorithm="ppo", env="x", env_options=options, grid=grid, format=FORMAT)
     back = experiment.loads(experiment.dumps(given), tmp_path)
     assert json.dumps(dataclasses.asdict(back), sort_keys=True) == json.dumps(dataclasses.asdict(given), sort_keys=True)
 

@@ -12,7 +12,7 @@ from purejaxgdpo.analysis.files import TABLES, Rows, arranged, shown, write_figu
 from purejaxgdpo.analysis.fronts import measuring
 from purejaxgdpo.analysis.labels import without_folders
 from purejaxgdpo.analysis.ranking import Yardstick
-from purejaxgdpo.analysis.report import answer, differences, front_plot, pdf, rows, tiles, tradeoffs
+from purejaxgdpo.analysis.report import answer, diagnostics, differences, front_plot, pdf, rows, tiles, tradeoffs
 from purejaxgdpo.analysis.results import Method
 from purejaxgdpo.analysis.statistics import FEWEST_SEEDS
 from purejaxgdpo.core.errors import InputError
@@ -104,13 +104,24 @@ def _blocks(methods: Sequence[Method], files: _Files, choices: Choices) -> Itera
     yield "heading", "Diagnosis"
     if findings := diagnosis.diagnose(trained):
         files.table("diagnosis", [finding._asdict() for finding in findings])
-    well = (f"{method.label}: no known symptom. {diagnosis.grounds(method)}" for method in trained[:_MOST_DIAGNOSTICS])
+    well = (
+        f"{method.label}: no known symptom. {diagnosis.grounds(method)}" for method in trained[: curves.MOST_METHODS]
+    )
     yield from (("text", str(text)) for text in findings or well)
-    grouped = [m for m in order if f"groups/{next(iter(m.program['value_heads']))}/weight" in m.curves]
-    if len(grouped) > _MOST_DIAGNOSTICS:
-        yield "text", f"The groups of the {_MOST_DIAGNOSTICS} settings that do their task best:"
-    for number, method in enumerate(grouped[:_MOST_DIAGNOSTICS], 1):
-        yield files.figure(f"groups{number}", curves.group_diagnostics(method))
+    yield from _diagnostic_blocks(trained, files)
+
+
+def _diagnostic_blocks(methods: Sequence[Method], files: _Files) -> Iterator[Block]:
+    if not any(method.curves.size for method in methods):
+        return
+    yield "heading", "How they learned"
+    yield files.figure("diagnostics", diagnostics.together(methods))
+    grouped = list(filter(diagnostics.has_groups, methods))
+    drawn = curves.best(grouped)
+    if len(drawn) < len(grouped):
+        yield "notice", f"Only the groups of the {len(drawn)} best of {len(grouped)} settings are drawn."
+    for number, figure in enumerate(diagnostics.by_group(drawn), 1):
+        yield files.figure(f"groups{number}", figure)
 
 
 def _notices(methods: Sequence[Method], checkpoint: str) -> Iterator[str]:

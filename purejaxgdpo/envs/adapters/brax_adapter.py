@@ -39,7 +39,7 @@ jax_helpers.allow_old_clip(brax.fluid)  # Swimmer needs its forces.
 class BraxEnv(Env):
     """Its terms come from `terms`. Without those, it only offers what the source logs, for `reading.Read`."""
 
-    can_ask_again = tells_falls_apart = gives_final_observation = False  # See `GymnaxEnv`.
+    can_ask_again = tells_falls_apart = gives_final_observation = declares_terms = False  # See `GymnaxEnv`.
     only_metrics: Collection[str] = ()
     held = 1  # For how many steps the source's own wrappers hold an action.
     summed: Collection[str] = ()  # The logs that are terms though they have no prefix, and so add up over those.
@@ -65,6 +65,10 @@ class BraxEnv(Env):
             self._bind_physics()
         names = jax_helpers.named_leaves(traced.state) if traced else ()
         run_with(self, kept=tuple(filter(_OUTLIVES_AN_EPISODE.match, names)))
+
+    @property
+    def params(self) -> PyTree:
+        return randomization.model_of(self.source)
 
     def sum_over_held_steps(self, names: Collection[str]) -> None:
         """A step that is traced again costs seconds, so only where it changes something."""
@@ -103,6 +107,7 @@ class BraxEnv(Env):
         if logs.TALLY in state.info:
             state = state.replace(info={**state.info, logs.TALLY: jax.tree.map(jnp.zeros_like, state.info[logs.TALLY])})
         after = self._step(state, action)
+        self.declares_terms = isinstance(after.reward, Mapping)
         reward, terms, metrics = logs.split(after.reward, logs.measured_in(after.info) | after.metrics, after.info)
         earlier = after.info.get(logs.TALLY, {}).get("earlier", {})
         terms = {name: x + earlier[name] if name in earlier else x for name, x in terms.items()}
@@ -123,7 +128,7 @@ class BraxEnv(Env):
         observation = logs.last_seen(terminated | truncated, after.obs, final)
         # A step may report more than a reset does, but the state must keep its form.
         carried = after.replace(
-            reward=after.reward if jnp.shape(after.reward) == jnp.shape(state.reward) else state.reward,
+            reward=after.reward if _shapes(after.reward) == _shapes(state.reward) else state.reward,
             metrics={name: after.metrics.get(name, old) for name, old in state.metrics.items()},
             info={name: after.info.get(name, old) for name, old in state.info.items()},
         )
@@ -176,6 +181,10 @@ class BraxEnv(Env):
         drawn = state.info["randomization"]
         after = self.randomizer.apply(self.source, drawn).step(state, action)
         return after.replace(info={**after.info, "randomization": drawn})
+
+
+def _shapes(tree: PyTree) -> PyTree:
+    return jax.tree.map(jnp.shape, tree)
 
 
 @contextlib.contextmanager

@@ -115,6 +115,7 @@ class GymnaxEnv(Env):
     """
 
     asks_again = resets_itself = gives_final_observation = False
+    declares_terms = False  # Its reward is a dict, so there is nothing to find out.
     only_metrics: Collection[str] = ()  # Those of info["metrics"], which are never terms.
 
     def __init__(
@@ -168,6 +169,7 @@ class GymnaxEnv(Env):
         final = None if _KEPT in info or self.resets_itself else logs.final_observation(info)
         self.gives_final_observation = final is not None
         observation = logs.last_seen(terminated | truncated, observation, final)
+        self.declares_terms = isinstance(reward, Mapping)
         reward, terms, others = logs.split(reward, logs.measurements(info), info)
         if not isinstance(metrics := info.get("metrics", {}), Mapping):
             metrics = named_leaves({"metrics": metrics})  # gymnax allows any `info`, so they are numbered.

@@ -48,17 +48,28 @@ def split(
     """The reward as a scalar, the scalars that are offered as its terms, and all other scalars."""
     marks = scalars({name: info.get(name.removeprefix("info.")) for name in DOUBTFUL_MARKS})
     logged, named = scalars(logged), info.get("rewards", {})
+    if isinstance(reward, Mapping):
+        parts = _terms(reward, "A reward that is a dict")
+        return sum(parts.values()), parts, {name: x for name, x in logged.items() if name not in parts} | marks
     if jnp.size(reward) > 1:
         parts = {f"reward_{index}": part for index, part in enumerate(jnp.ravel(jnp.asarray(reward)))}
         return sum(parts.values()), parts, logged | marks
     if not isinstance(named, Mapping):
         named = {f"reward_{index}": part for index, part in enumerate(jnp.ravel(jnp.asarray(named)))}
-    if wrong := [name for name, _ in dotted(named, separator="/") if name not in scalars(named)]:
-        raise InputError(f"info['rewards'] must hold one number for each term, and {wrong[0]!r} is something else.")
+    named = _terms(named, "info['rewards']") if named else {}
     offered = {name: x for name, x in logged.items() if name.startswith(PREFIXES)}
-    offered |= {name: x for name, x in scalars(named).items() if name not in map(term_name, offered)}
+    offered |= {name: x for name, x in named.items() if name not in map(term_name, offered)}
     others = {name: x for name, x in logged.items() if name not in offered}
     return jnp.asarray(reward).reshape(()), offered, others | marks
+
+
+def _terms(table: Mapping[str, Any], what: str) -> dict[str, Array]:
+    found = scalars(table)
+    wrong = [name for name, _ in dotted(table, separator="/") if name not in found]
+    if wrong or not found:
+        problem = f"{wrong[0]!r} is something else" if wrong else "it is empty"
+        raise InputError(f"{what} must hold one number for each term, and {problem}.")
+    return {name: x.astype(jnp.result_type(x, float)) for name, x in found.items()}
 
 
 def term_name(logged: str) -> str:

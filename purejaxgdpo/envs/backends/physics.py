@@ -1,5 +1,6 @@
 """Running an environment's `reset` and `step` as kernels, and finding the states on which those are checked."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,10 +22,18 @@ _EXAMPLES, _LONGEST_TRIAL, _RESETS = 64, 128, 20
 class Physics:
     """An environment's two functions, each as a kernel unless `env` asks for JAX's own."""
 
-    def __init__(self, env: Env, reset: Callable[..., Any], step: Callable[..., Step]) -> None:
+    def __init__(self, env: Env, reset: Callable[..., Any], step: Callable[..., Step], *usual: PyTree) -> None:
+        """Both functions may take further arguments. The kernels are checked with these `usual` values of them."""
         self.env, self.functions = env, {"reset": reset, "step": step}
+        self.usual = self.more = usual
         self.programs: dict[Any, kernels.Program] = {}
         self.notices: set[str] = vars(env).setdefault("_kernel_notices", set())
+
+    def given(self, *more: PyTree) -> "Physics":
+        """The same kernels, with other values of the further arguments."""
+        changed = copy.copy(self)
+        changed.more = more
+        return changed
 
     def reset(self, key: Array, dials: Mapping[str, Array] | None = None) -> tuple[PyTree, Observation]:
         """An environment with dials takes these values in place of its usual ones."""
@@ -35,6 +44,7 @@ class Physics:
         return self._call("step", key, state, action)
 
     def _call(self, name: str, *arguments: Any) -> Any:
+        arguments += self.more
         wanted, device = runtime(self.env).kernel, jax.default_backend()
         if wanted and device != "cpu":
             raise InputError(f"kernel = true, but the kernel is for CPUs, and this is a {device}.")
@@ -53,14 +63,15 @@ class Physics:
         leaves, layout = jax.tree.flatten(shapes)
         signature = name, layout, tuple(leaves), precision, jax.config.values["jax_enable_x64"]
         if signature not in self.programs:
-            examples: Any = self._starts if name == "reset" else self._visited_states
+            usual = self.given(*self.usual)
+            examples: Any = usual._starts if name == "reset" else usual._visited_states
             label = f"{type(unwrapped(getattr(self.env, 'source', self.env))).__name__}.{name}"
             function, is_reset = self.functions[name], name == "reset"
             self.programs[signature] = kernels.Program(function, shapes, label, examples, self.notices, is_reset)
         return self.programs[signature]
 
     def _starts(self, reset: Callable[..., list[np.ndarray]]) -> list[np.ndarray]:
-        return [_random_keys(_RESETS), *(np.full(_RESETS, value) for value in jax.tree.leaves(runtime(self.env).dials))]
+        return [_random_keys(_RESETS), *_repeated((runtime(self.env).dials, self.usual), _RESETS)]
 
     def _first_state(self, key: Array) -> list[Array]:
         return kernels.plain_arrays(self.reset(jax.random.wrap_key_data(key))[0])
@@ -76,14 +87,19 @@ class Physics:
         program = next(program for signature, program in self.programs.items() if signature[0] == "step")
         layout = jax.tree.structure(program.result_shapes)
         times = np.linspace(0, min(_LONGEST_TRIAL, self.env.max_steps) - 1, _EXAMPLES).round()
-        state, kept = starts, [keys[0], *starts, actions[0]]
+        more = _repeated(self.usual, _EXAMPLES)
+        state, kept = starts, [keys[0], *starts, actions[0], *more]
         for time in range(int(times[-1]) + 1):
-            inputs = [keys[time], *state, actions[time]]
+            inputs = [keys[time], *state, actions[time], *more]
             kept = _where(times == time, inputs, kept)
             results = step(*inputs)
             ended = np.ravel(_field(layout, results, "terminated")).astype(bool) & (np.arange(_EXAMPLES) % 2 == 0)
             state = _where(ended, starts, results[: len(starts)])  # The state is a Step's first field.
         return kept
+
+
+def _repeated(tree: PyTree, count: int) -> list[np.ndarray]:
+    return [np.stack([x] * count) for x in jax.tree.leaves(tree)]
 
 
 def _field(layout: Any, results: list[np.ndarray], name: str) -> np.ndarray:

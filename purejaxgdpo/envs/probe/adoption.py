@@ -15,7 +15,7 @@ from purejaxgdpo.envs.protocol import Env, runtime, traced_step
 from purejaxgdpo.envs.rollout import stepping
 from purejaxgdpo.envs.wrappers import OnWarp, with_attributes
 
-UNREAD = {"reading": {"factors": {}}, "as_is": False}  # As `Options.stored`, it has an environment traced and no more.
+UNREAD: Any = {"reading": {"factors": {}}}  # As `Options.stored`, it has an environment traced, and no more.
 
 
 def adopt(source: Any, options: Options, file: str, own_randomizer: Callable[..., Any] | None) -> Env:
@@ -31,7 +31,7 @@ def adopt(source: Any, options: Options, file: str, own_randomizer: Callable[...
 
 def _own(env: Env, options: Options) -> Env:
     name = type(env).__name__
-    if missing := [part for part in ("reward_weights", "action_space", "max_steps") if not hasattr(env, part)]:
+    if missing := [part for part in ("action_space", "max_steps") if not hasattr(env, part)]:
         raise InputError(f"{name} lacks the attribute {', '.join(missing)}.")
     if not isinstance(env.action_space, Box | Discrete):
         raise InputError(f"{name}.action_space must be a purejaxgdpo.envs.Box or Discrete.")

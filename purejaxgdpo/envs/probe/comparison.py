@@ -43,7 +43,8 @@ class Original(NamedTuple):
 
         def stepped(keys: Array, state: Any, action: Array) -> Any:
             after = step(state, action)
-            return after, after.obs, jnp.reshape(after.reward, (ROWS, -1)).sum(axis=1), jnp.ravel(after.done) != 0
+            reward = sum(jnp.reshape(part, (ROWS, -1)).sum(axis=1) for part in jax.tree.leaves(after.reward))
+            return after, after.obs, reward, jnp.ravel(after.done) != 0
 
         return cls(type(source).__name__, lambda keys: reset(jax.random.key_data(keys)), stepped)
 

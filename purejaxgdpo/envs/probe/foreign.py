@@ -14,7 +14,7 @@ from purejaxgdpo.core.settings import Count, StepLimit, coerce
 from purejaxgdpo.envs.adapters import episode_length
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.options import DEFAULT_LIMIT, Options
-from purejaxgdpo.envs.probe import comparison, formula, repeatability, terms, trial, truncation, unwrapping
+from purejaxgdpo.envs.probe import comparison, repeatability, terms, trial, truncation, unwrapping
 from purejaxgdpo.envs.probe.reading import Read, Reading
 from purejaxgdpo.envs.probe.unwrapping import BATCHED, BY_NAME, OWN_LIMIT, Unwrapped
 from purejaxgdpo.envs.protocol import Env, run_with, runtime
@@ -25,7 +25,7 @@ from purejaxgdpo.kernels import cache
 
 _SHORT_EPISODE = 24  # Of the comparison, so that it reaches the limit before a robot falls.
 _APIS = (
-    "It must return a gymnax environment, a Brax or Playground environment, or a purejaxgdpo.envs.Env. For another "
+    "It must be a gymnax environment, a Brax or Playground environment, or a purejaxgdpo.envs.Env. For another "
     "JAX library, write an Env whose reset and step call it (see docs/your-environment.md). One that steps in Python "
     "or NumPy has to be written in JAX first."
 )
@@ -74,7 +74,7 @@ class Foreign:
         calls = "reset(key, params) and step(key, state, action, params)"
         calls = calls if _takes_a_key(self.source) else "reset(key) and step(state, action)"
         problem = f"{type(self.source).__name__} was called as {calls}, which gave {errors[0]!r}. If its API is another"
-        raise TypeError(f"{problem}, the function can't return it. {_APIS}").with_traceback(errors[0].__traceback__)
+        raise InputError(f"{problem}, it can't be used as it is. {_APIS}").with_traceback(errors[0].__traceback__)
 
     def _ways(self) -> Iterator[Sequence[str]]:
         """The usual one, and then those that could make a difference."""
@@ -102,7 +102,7 @@ class Foreign:
         samples = trial.samples(env)
         reading = self._of_single_steps(adapted, way) or terms.terms_of(env, samples, options)
         declared = env.max_steps if OWN_LIMIT in way and stack.declared else declared
-        reading = truncation.with_time_limit(reading, env, formula.trace(env), samples, declared)
+        reading = truncation.with_time_limit(reading, env, samples, declared, options.as_is)
         return dataclasses.replace(reading, way=way, kept=kept)
 
     def _of_single_steps(self, adapted: _Adapted, way: Sequence[str]) -> Reading | None:
@@ -166,7 +166,7 @@ class Foreign:
         elif all(hasattr(stack.source, name) for name in ("reset", "step", "action_size")):
             adapted = self._brax(stack, options, randomizes)
         else:
-            raise InputError(f"The function returned {type(self.source).__name__}. {_APIS}")
+            raise InputError(f"{type(self.source).__name__} is no environment. {_APIS}")
         env, source = adapted.env, adapted.stack.source
         env.critic_only = getattr(source, "critic_only", Env.critic_only)
         env.critic_only = env.critic_only if options.critic_only is None else options.critic_only

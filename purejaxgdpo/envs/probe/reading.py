@@ -31,7 +31,6 @@ class Reading:
     own_clock: int | None = None  # The source ends at this step as if it fell.
     asks_again: bool = False  # See `GymnaxEnv`.
     resets_itself: bool = False
-    as_is: bool = False  # See `Options.as_is`.
     dormant: bool = False  # The residual was 0 throughout the trial. It is there for what a trained policy may earn.
     rest: str = RESIDUAL  # The names of our own two terms, which give way to the user's.
     clipped: str = CLIPPED
@@ -53,6 +52,7 @@ class Read(Wrapper):
     def __init__(self, inner: Env, reading: Reading, keep_names: bool = False) -> None:
         super().__init__(inner)
         self.reading = reading
+        keep_names = keep_names or getattr(inner, "declares_terms", False)
         plain = [name if keep_names else logs.term_name(name) for name in reading.factors]
         # Two logs may have one plain name, as reward/x and reward_x do.
         self.logged_as = {

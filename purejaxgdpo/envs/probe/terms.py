@@ -36,6 +36,8 @@ def terms_of(env: Any, samples: Samples | None, options: Options) -> Reading:
 def _found(env: Any, traced: Formula, samples: Samples | None, options: Options) -> Reading:
     names = [name for name in (*env.terms, *env.metric_names) if name not in logs.DOUBTFUL_MARKS]
     dt = float(env.source.dt) if hasattr(env.source, "mjx_model") and hasattr(env.source, "dt") else 1.0
+    if options.terms is None and env.declares_terms:
+        return Reading(dict.fromkeys(env.terms, 1.0))
     if options.stored and options.as_is:
         return _of_stored_terms(env, options.stored["terms"], samples, dt)
     if options.terms is None:
@@ -69,7 +71,7 @@ def _of_stored_terms(env: Env, terms: Mapping[str, float], samples: Samples | No
         parts = factor * np.array([samples.logged[name] for name in names])
         return np.sum(np.abs(samples.reward - parts.sum(axis=0)) > fitting.TOLERANCE * np.abs(parts).sum(axis=0))
 
-    return Reading(dict.fromkeys(names, min(dt, 1.0, key=misses)), RESIDUAL in terms, as_is=True)
+    return Reading(dict.fromkeys(names, min(dt, 1.0, key=misses)), RESIDUAL in terms)
 
 
 def with_named_terms(env: Env, options: Options) -> Env:

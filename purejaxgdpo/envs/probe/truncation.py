@@ -17,8 +17,9 @@ from purejaxgdpo.envs.probe.reading import Reading
 from purejaxgdpo.envs.probe.trial import Samples
 
 
-def with_time_limit(reading: Reading, env: Any, traced: Formula, samples: Samples, declared: int | None) -> Reading:
+def with_time_limit(reading: Reading, env: Any, samples: Samples, declared: int | None, as_is: bool) -> Reading:
     """Find out how the source marks its limit. `declared` is the one that it has when no option changes it."""
+    traced = formula.trace(env)
     ends = samples.length[samples.terminated > 0]
     marks = [mark for mark in logs.DOUBTFUL_MARKS if _means_a_time_limit(mark, traced, samples)]
     clocks = _clocks(traced.truncated, None) | _clocks(traced.terminated, env.max_steps)
@@ -37,14 +38,16 @@ def with_time_limit(reading: Reading, env: Any, traced: Formula, samples: Sample
         resets_itself &= folded
     else:
         folded = always_ends or bool(_clocks(traced.terminated, declared, getattr(env.source, "dt", None)))
-    if resets_itself and not reading.as_is:
+    if as_is:
+        return reading
+    if resets_itself:
         raise InputError(
             f"{type(env.source).__name__}.step resets by itself at its step limit, which hides the last observation. "
             "Leave the reset to us, or give that observation as info['final_observation']."
         )
-    if folded and declared and not env.tells_falls_apart and not reading.as_is:
+    if folded and declared and not env.tells_falls_apart:
         return dataclasses.replace(reading, own_clock=declared)
-    if not (declared or marks or reading.as_is or env.tells_falls_apart) and traced.truncated == 0.0:
+    if not (declared or marks or env.tells_falls_apart) and traced.truncated == 0.0:
         return dataclasses.replace(reading, own_clock=min(_unmarked_limits(env, samples), default=None))
     return reading
 

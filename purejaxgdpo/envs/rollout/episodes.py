@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from purejaxgdpo import kernels
 from purejaxgdpo.core import devices, jax_helpers, moments
 from purejaxgdpo.core.contract import Policy, PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs.protocol import Env, runtime
+from purejaxgdpo.envs.protocol import Env, EnvLike, runtime
 from purejaxgdpo.envs.rollout import stepping
 from purejaxgdpo.envs.rollout.stepping import Episode, Transition
 
@@ -66,8 +67,11 @@ def collect(
     return records, transitions._replace(valid=valid, rewards=transitions.rewards * valid[..., None])
 
 
-def evaluate(env: Env, policy: Policy, key: Array, episodes: int = 64, greedy: bool = False) -> dict[str, Array]:
+def evaluate(env: EnvLike, policy: Policy, key: Array, episodes: int = 64, greedy: bool = False) -> dict[str, Array]:
     """Mean results of fresh, whole episodes, under the names that training reports them by."""
+    from purejaxgdpo.envs.registry import as_env  # Late, since that builds on this module.
+
+    env = as_env(env)
     trial = begin_trial(env, policy, key, jnp.arange(episodes), episodes)
     return trial_results(env, play(env, policy, key, trial, greedy, stepping.step_limit(env)), episodes)
 
@@ -154,7 +158,7 @@ def trial_conduct(env: Env, trial: Trial, count: int) -> dict[str, Array]:
     return {"lost_steps": moments.mean(lost, counted)} | named_peaks
 
 
-def idle(env: Env, policy: Policy, is_idle: Array) -> Policy:
+def idle(env: Env, policy: Policy, is_idle: ArrayLike) -> Policy:
     """`policy`, or where `is_idle` one that does nothing: its continuous actions stay in the middle of their range."""
     if not isinstance(space := env.action_space, Box):
         return policy
@@ -166,11 +170,13 @@ def idle(env: Env, policy: Policy, is_idle: Array) -> Policy:
     return policy._replace(act=act)
 
 
-def greedy_where(policy: Policy, is_greedy: Array) -> Policy:
+def greedy_where(policy: Policy, is_greedy: ArrayLike) -> Policy:
     """`policy`, which ignores its key where `is_greedy`, so that one program plays both kinds of action."""
 
     def act(memory: PyTree, observation: Array, key: Array | None) -> tuple[PyTree, Array]:
-        return jax_helpers.where(is_greedy, policy.act(memory, observation, None), policy.act(memory, observation, key))
+        return jax_helpers.where(
+            jnp.asarray(is_greedy), policy.act(memory, observation, None), policy.act(memory, observation, key)
+        )
 
     return policy._replace(act=act)
 

@@ -19,7 +19,7 @@ INNER = (*LEVELS, *FACTORS, "push")  # The others act on what goes in and out.
 def levels_read(env: Env) -> list[str]:
     """Those that the user's environment, or its gymnax parameters, declare as a number."""
     core = innermost(env)
-    home = core.params if _is_gymnax(core) else randomization.unwrapped(core.source) if _is_physics(core) else core
+    home = core.params if _is_gymnax(core) else randomization.unwrapped(core.source) if is_physics(core) else core
     return [name for name in LEVELS if isinstance(getattr(home, name, None), numbers.Real)]
 
 
@@ -31,7 +31,7 @@ def turned(env: Env, dials: Mapping[str, Array], push_interval: int) -> Any:
     run_with(clone, kernel=False)
     if isinstance(env, Wrapper):
         clone.inner = turned(env.inner, dials, push_interval)
-    elif _is_physics(env):
+    elif is_physics(env):
         clone.source = randomization.with_attributes(clone.source, levels)
         clone.source = randomization.scaled(clone.source, factors) if factors else clone.source
     elif factors:
@@ -47,7 +47,7 @@ def turned(env: Env, dials: Mapping[str, Array], push_interval: int) -> Any:
 
 
 # By module, so that neither library is imported for the other's environments.
-def _is_physics(env: Env) -> bool:
+def is_physics(env: Env) -> bool:
     return type(env).__module__ == "purejaxgdpo.envs.adapters.brax_adapter"
 
 

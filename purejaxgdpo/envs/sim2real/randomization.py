@@ -78,7 +78,7 @@ def of_models(models: Callable[[Any, Array], tuple[Any, Any]]) -> Randomizer:
 
     def apply(source: Any, drawn: Mapping[str, Array]) -> Any:
         arrays, layout = jax.tree.flatten(model_of(source))
-        return _with_model(source, jax.tree.unflatten(layout, (drawn.get(str(i), x) for i, x in enumerate(arrays))))
+        return with_model(source, jax.tree.unflatten(layout, (drawn.get(str(i), x) for i, x in enumerate(arrays))))
 
     return Randomizer(draw_one, apply)
 
@@ -119,7 +119,7 @@ def varied(source: Any, factors: Mapping[str, Array]) -> Any:
     """A copy of a Brax or Playground environment, wrappers included, whose model has the factors applied."""
     model = _vary_mujoco(model_of(source), factors)
     is_brax = type(model).__name__ == "System"
-    return _with_model(source, _vary_brax(model, factors, source.backend) if is_brax else model)
+    return with_model(source, _vary_brax(model, factors, source.backend) if is_brax else model)
 
 
 def scaled(source: Any, factors: Mapping[str, Array]) -> Any:
@@ -140,7 +140,7 @@ def with_attributes(source: Any, attributes: Mapping[str, Any]) -> Any:
     return clone
 
 
-def _with_model(source: Any, model: Any) -> Any:
+def with_model(source: Any, model: Any) -> Any:
     inner = unwrapped(source)
     changes = dict.fromkeys(_models(source), model)
     if getattr(getattr(inner, "_get_obs", None), "__module__", "").startswith("brax.envs."):

@@ -10,10 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
+from jax.typing import ArrayLike
 
 from purejaxgdpo.core import jax_helpers, training
+from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.rollout import episodes, stepping
+from purejaxgdpo.envs.sim2real import parameters
 from purejaxgdpo.runner.evaluation.saved_policy import SavedPolicy
 from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage import flat_state
@@ -30,17 +33,19 @@ class Case(NamedTuple):
     """One policy under one set of conditions. Cases with one seed and stream meet the same starts."""
 
     arrays: Arrays
-    floats: Any
-    seed: Any
-    preference: Any = None
-    stream: Any = None
-    dials: Any = None
-    is_idle: Any = np.False_  # Do nothing, whatever the policy would.
-    is_greedy: Any = np.False_  # Only for a run with limits, which are judged for both kinds of action.
+    floats: Sequence[np.float32]
+    seed: np.uint32
+    preference: np.ndarray | None = None
+    stream: np.uint32 | None = None
+    dials: Mapping[str, np.float32] | None = None
+    is_idle: ArrayLike = np.False_  # Do nothing, whatever the policy would.
+    is_greedy: ArrayLike = np.False_  # Only for a run with limits, which are judged for both kinds of action.
+    env_floats: parameters.Values = parameters.NONE
 
     @classmethod
-    def of(cls, run: Run, policy: SavedPolicy, arrays: Arrays, preference: Any = None) -> "Case":
-        return cls(policy.select(arrays), policy.floats(run.config), np.uint32(run.seed), preference)
+    def of(cls, run: Run, policy: SavedPolicy, arrays: Arrays, preference: np.ndarray | None = None) -> "Case":
+        own = policy.select(arrays), policy.floats(run.config), np.uint32(run.seed)
+        return cls(*own, preference, env_floats=run.env_floats)
 
 
 def rows_that_fit(run: Run, count: int) -> int:
@@ -58,6 +63,7 @@ class Player:
 
     def __init__(self, run: Run, policy: SavedPolicy, example: Case, rows: int, count: int, greedy: bool) -> None:
         self.env, self.policy, self.count, self.greedy = run.env, policy, count, greedy
+        self.env_of = run.program_env()
         self.has_limits, self.placement = bool(run.limits), placement.place(rows)
         # As many as training holds always fit.
         most = max(
@@ -66,7 +72,7 @@ class Player:
         self.at_once = math.ceil(count / math.ceil(count / most))
         self.template: Any = None  # Of a trial; known once `_begin_one` has been traced.
         with training.precision(run.config):
-            kernel_use.build(run.env)
+            kernel_use.build(self.env_of(run.env_floats))
             given = self._by_row(example), np.int32(0)
             self._begin = program.compile_soon(self._mapped(self._begin_one).lower(*given), **program.RUNS_ONCE)
             trial = self._by_row(jax.eval_shape(flat_state.flatten, self.template))
@@ -115,7 +121,7 @@ class Player:
         specs, mesh = (BY_RUN, PartitionSpec(), *more_specs), self.placement.mesh
         return jax.jit(jax.shard_map(over_rows, mesh=mesh, in_specs=specs, out_specs=BY_RUN, check_vma=False))
 
-    def _policy_and_key(self, case: Case) -> tuple[Any, Array]:
+    def _policy_and_key(self, case: Case) -> tuple[Policy, Array]:
         key = training.evaluation_key(jax.random.key(case.seed))
         policy = episodes.idle(self.env, self.policy(case.arrays, case.floats, case.preference), case.is_idle)
         if self.has_limits:
@@ -124,13 +130,15 @@ class Player:
 
     def _begin_one(self, case: Case, first: Array) -> Arrays:
         numbers = first + jnp.arange(self.at_once)
-        trial = episodes.begin_trial(self.env, *self._policy_and_key(case), numbers, self.count, case.dials)
+        trial = episodes.begin_trial(
+            self.env_of(case.env_floats), *self._policy_and_key(case), numbers, self.count, case.dials
+        )
         self.template = flat_state.shapes(trial)
         return flat_state.flatten(trial)
 
     def _play_one(self, case: Case, until: Array, before: Arrays) -> tuple[Arrays, Any]:
         env, count, trial = self.env, self.count, flat_state.unflatten(self.template, before)
-        trial = episodes.play(env, *self._policy_and_key(case), trial, self.greedy, until)
+        trial = episodes.play(self.env_of(case.env_floats), *self._policy_and_key(case), trial, self.greedy, until)
         results = episodes.trial_results(env, trial, count) | episodes.trial_metrics(env, trial, count)
         results |= episodes.trial_conduct(env, trial, count)
         return flat_state.flatten(trial), (trial.running.any(), results)

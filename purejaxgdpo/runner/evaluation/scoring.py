@@ -19,8 +19,6 @@ from purejaxgdpo.runner.storage.schema import Result, TaskResult
 from purejaxgdpo.runner.training import program
 
 _IDLE_STEPS = 1000  # Enough to tell what doing nothing earns per step.
-# These are only in summary.json.
-UNLOGGED = ("left_out/", "infinite/", "not_zero/", "per_episode/", "peak/", "idle/", "greedy/", "lost_steps")
 
 
 def scores(

@@ -53,12 +53,16 @@ def saved_state(folder: Folder, run: int, checkpoint: str | float = keeping.LAST
     raise _no_checkpoint(folder, f"of run {run}")
 
 
-def chosen_policies(folder: Folder, checkpoint: str | float) -> Iterator[keeping.Chosen]:
-    """Says at once if there are none."""
-    waves = keeping.policies(folder, checkpoint)
+def chosen_policies(stored: Stored, checkpoint: str | float) -> Iterator[keeping.Chosen]:
+    """In parts whose runs share a program and an environment."""
+    waves = keeping.policies(stored.folder, checkpoint)
     if (first := next(waves, None)) is None:
-        raise _no_checkpoint(folder, "of any run")
-    return itertools.chain([first], waves)
+        raise _no_checkpoint(stored.folder, "of any run")
+    for wave in itertools.chain([first], waves):
+        rows: dict[int, list[int]] = {}
+        for row, run in enumerate(wave.runs):
+            rows.setdefault(id(stored.run(run).env), []).append(row)
+        yield from map(wave.of_rows, rows.values())
 
 
 @jax_helpers.nans_allowed
@@ -71,18 +75,18 @@ def evaluate(
     env_options: Mapping[str, Any] = {},
 ) -> list[Result]:
     """Evaluate every run that has a checkpoint. By default this repeats the final evaluation."""
-    waves, stored = chosen_policies(folder, checkpoint), Stored(folder, overrides=env_options)
-    players: dict[int, Player] = {}
+    stored = Stored(folder, overrides=env_options)
+    players: dict[tuple[int, int], Player] = {}
     results = []
-    for wave in waves:
+    for wave in chosen_policies(stored, checkpoint):
         runs = list(map(stored.run, wave.runs))
         first, trained_as = runs[0], stored.program(runs[0].id)
         shares = preferences.shares(stored.preference_space(first), preference)
-        if first.program not in players or players[first.program].placement.width < len(runs):
+        if (key := (first.program, id(first.env))) not in players or players[key].placement.width < len(runs):
             policy, count = stored.policy(first, wave.of_row(0)), episodes or stored.settings.eval_episodes
             example = Case.of(first, policy, wave.of_row(0), shares)
-            players[first.program] = Player(first, policy, example, len(runs), count, greedy)
-        scores = scoring.scores(players[first.program], runs, wave.arrays, shares)
+            players[key] = Player(first, policy, example, len(runs), count, greedy)
+        scores = scoring.scores(players[key], runs, wave.arrays, shares)
         for row, run in enumerate(runs):
             update = wave.updates[row]
             entry = scoring.result(run, update, wave.diverged_at[row], scores[row])
@@ -113,7 +117,8 @@ class TrainedPolicy:
     @property
     def preference(self) -> dict[str, float]:
         """Each objective's share. Empty for a policy that takes no preference."""
-        return dict(zip(self._space.objectives, self.case.preference.tolist(), strict=True)) if self._space else {}
+        shares = self.case.preference
+        return {} if shares is None else dict(zip(self._space.objectives, shares.tolist(), strict=True))
 
     @functools.cached_property
     def env(self) -> Env:

@@ -36,9 +36,9 @@ def measure(
     env_options: Mapping[str, Any] = {},
 ) -> list[dict[str, Any]]:
     """A row for each run, quantity and value, with one quantity changed at a time. All meet the same starts."""
-    waves, stored = trained.chosen_policies(folder, checkpoint), Stored(folder, overrides=env_options)
+    stored = Stored(folder, overrides=env_options)
     rows = []
-    for wave in waves:
+    for wave in trained.chosen_policies(stored, checkpoint):
         first = stored.run(wave.runs[0])
         wanted, space = changes or dict(_possible(first.env)), stored.preference_space(first)
         with training.precision(first.config):

@@ -25,7 +25,7 @@ class Explorer:
                 f"{folder.path} was trained with {self.stored.settings.algorithm}, whose policies take no "
                 "preference. Train gdpo-front for a front, or see a weight sweep's in `purejaxgdpo report`."
             )
-        self._players: dict[tuple[int, int, int, bool], Player] = {}
+        self._players: dict[tuple[int, int, int, int, bool], Player] = {}
 
     def run(self, number: int) -> tuple[Run, Any]:
         """With its `preferences.Space`."""
@@ -43,6 +43,6 @@ class Explorer:
         usual = Case.of(run, policy, arrays)._replace(stream=np.uint32(stream))
         cases = [usual._replace(preference=(row / row.sum()).astype(np.float32)) for row in shares]
         rows = math.ceil(len(cases) / math.ceil(len(cases) / rows_that_fit(run, count)))
-        if (shape := (run.program, rows, count, greedy)) not in self._players:
+        if (shape := (run.program, id(run.env), rows, count, greedy)) not in self._players:
             self._players[shape] = Player(run, policy, cases[0], rows, count, greedy)
         return pd.DataFrame(self._players[shape].play(cases))

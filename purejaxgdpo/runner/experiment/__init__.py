@@ -3,10 +3,10 @@
 import dataclasses
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 import tomli_w
 
@@ -18,6 +18,7 @@ from purejaxgdpo.core.settings import (
     Range,
     coerce,
     coerced,
+    dotted,
     field_types,
     refuse_decimal_commas,
 )
@@ -52,6 +53,13 @@ class Settings:
     wandb_project: str = "purejaxgdpo"  # The project to log to.
 
 
+class Method(TypedDict):
+    algorithm: str
+    config: dict[str, Any]
+    env_options: dict[str, Any]
+    grid: dict[str, Any]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Experiment(Settings):
     algorithm: str
@@ -61,16 +69,49 @@ class Experiment(Settings):
     config: Mapping[str, Any] = field(default_factory=dict)
     grid: Mapping[str, Any] = field(default_factory=dict)
     names: Mapping[str, Any] = field(default_factory=dict)  # For a key of the grid, what to call each of its values.
+    methods: Mapping[str, Method] = field(default_factory=dict)  # The arms of a comparison.
+    format: Count | None = None  # Only a file that a run has written names one.
+
+    @property
+    def method_names(self) -> list[str | None]:
+        """An experiment without [methods] has the one method None."""
+        return list(self.methods) if self.methods else [None]
+
+    def of_method(self, name: str | None) -> "Experiment":
+        """One method as an experiment of its own. Its settings replace the file's, in the file's grid too."""
+        if name is None:
+            return self
+        own = self.methods[name]
+        fixed = [*own["config"], *(f"env_options.{key}" for key in own["env_options"])]
+        grid = _without(dict(dotted(self.grid)), [*fixed, *own["grid"]]) | own["grid"]
+        return dataclasses.replace(
+            self,
+            algorithm=own["algorithm"],
+            config=_without(self.config, own["config"]) | own["config"],
+            env_options=_without(self.env_options, own["env_options"]) | own["env_options"],
+            grid=grid,
+            names={key: words for key, words in dotted(self.names) if plain(key) in map(plain, grid)},
+            methods={},
+        )
+
+
+def _without(table: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Without these keys in any spelling, or entries of them."""
+    gone = set(map(plain, names))
+    return {key: x for key, x in table.items() if not gone & {plain(key), plain(key.partition(".")[0])}}
 
 
 def from_table(table: Mapping[str, Any], base: Path) -> Experiment:
     """Check an experiment as typed. Its paths are taken relative to `base`."""
     table = replaced(migration.experiment(table), NULL, None)
-    if coerce(Count, table.pop("format", 1), "format") > migration.FORMAT:
+    if coerce(Count, table.get("format", 1), "format") > migration.FORMAT:
         raise InputError(f"The experiment is from a later release. This one reads formats up to {migration.FORMAT}.")
     teacher = {"teacher": table.pop("teacher")} if "teacher" in table else {}  # It may stand beside init_from.
     table = match_keys(table, field_types(Experiment), "experiment key")
     table |= {key: str(table[key]) for key in table.keys() & {"from_checkpoint"}}  # It may be a number.
+    methods = _methods(table.pop("methods", {}), table.get("algorithm"), base)
+    if methods:
+        table.setdefault("algorithm", next(iter(methods.values()))["algorithm"])
     if missing := [key for key in ("algorithm", "env") if key not in table]:
         raise InputError(f"The experiment needs {' and '.join(missing)}, above its first [table].")
     experiment = coerced(Experiment(**{**table, "seeds": _seeds(table.get("seeds", 1))}))
@@ -79,9 +120,8 @@ def from_table(table: Mapping[str, Any], base: Path) -> Experiment:
     paths: dict[str, Any] = {
         key: getattr(experiment, key) for key in ("init_from", "reference_from") if getattr(experiment, key)
     }
-    if experiment.algorithm.endswith(".py"):
-        paths["algorithm"] = experiment.algorithm
     paths = {key: str(_absolute(path, base)) for key, path in paths.items()}
+    paths["algorithm"] = _located_algorithm(experiment.algorithm, base)
     if ":" in experiment.env:
         from purejaxgdpo.envs import registry  # Late, so that `--help` need not wait for JAX.
 
@@ -91,7 +131,37 @@ def from_table(table: Mapping[str, Any], base: Path) -> Experiment:
         "env_options": experiment.env_options,
         "grid": experiment.grid,
     }
-    return dataclasses.replace(experiment, **paths, **{name: _with_folders(x, base) for name, x in tables.items()})
+    return dataclasses.replace(experiment, **paths, **_with_folders(tables, base), methods=methods)
+
+
+def _methods(typed: object, usual_algorithm: object, base: Path) -> dict[str, Method]:
+    """An algorithm's setting may stand directly under [methods.NAME], or in its table `config`."""
+    if not isinstance(typed, Mapping) or not all(isinstance(x, Mapping) for x in typed.values()):
+        raise InputError("methods must hold a table for each method, which begins with a line such as [methods.ppo].")
+    methods: dict[str, Method] = {}
+    for name, table in typed.items():
+        parts = {plain(key): x for key, x in table.items() if plain(key) in Method.__annotations__}
+        direct = {key: x for key, x in table.items() if plain(key) not in parts}
+        if shared := [key for key in direct if plain(key) in field_types(Experiment)]:
+            raise InputError(f"methods.{name}.{shared[0]}: all methods share that. Put it above the first [table].")
+        if not (algorithm := parts.pop("algorithm", usual_algorithm)):
+            raise InputError(f"methods.{name} needs an algorithm, since the file names none for all.")
+        if not name.strip():
+            raise InputError("Each method needs a name, as in [methods.ppo].")
+        tables = {key: coerce(Mapping[str, Any], x, f"methods.{name}.{key}") for key, x in parts.items()}
+        if twice := [key for key in direct if plain(key) in map(plain, tables.get("config", {}))]:
+            raise InputError(f"methods.{name} gives {twice[0]} twice.")
+        methods[name] = Method(
+            algorithm=_located_algorithm(coerce(str, algorithm, f"methods.{name}.algorithm"), base),
+            config=_with_folders(tables.get("config", {}) | direct, base),
+            env_options=_with_folders(tables.get("env_options", {}), base),
+            grid=dict(dotted(_with_folders(tables.get("grid", {}), base))),
+        )
+    return methods
+
+
+def _located_algorithm(name: str, base: Path) -> str:
+    return str(_absolute(name, base)) if name.endswith(".py") else name
 
 
 def _with_folders(value: Any, base: Path, key: str = "") -> Any:
@@ -161,9 +231,9 @@ def _explain(error: Exception, text: str) -> str:
 
 def dumps(experiment: Experiment) -> str:
     table = {key: value for key, value in dataclasses.asdict(experiment).items() if value is not None}
-    table = {key: value for key, value in table.items() if key != "names" or value}
+    table = {key: value for key, value in table.items() if key not in ("names", "methods") or value}
     first = {"algorithm": experiment.algorithm, "env": experiment.env, "format": migration.FORMAT}
-    return tomli_w.dumps(replaced(first | table, None, NULL))
+    return tomli_w.dumps(replaced(first | table | first, None, NULL))
 
 
 def replaced(value: Any, old: str | None, new: Any) -> Any:

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -26,6 +27,7 @@ BUILT_IN: Mapping[str, tuple[str, Mapping[str, Any]]] = {
     "gdpo-rollout": ("grpo", {"decoupled": True}),
     "distill": ("distill", {}),
 }
+IN_SCRIPT = "script"  # The name of an algorithm that a running script defines. No run keeps a copy of it.
 _FUNCTIONS = {
     "init": contract.Init,
     "update": contract.Update,
@@ -61,6 +63,17 @@ def load(name: str) -> Algorithm:
     name = match(name, BUILT_IN, "algorithm")
     module = importlib.import_module(f"purejaxgdpo.algorithms.{BUILT_IN[name][0]}")
     return _checked(name, module, user_code.original(Path(str(module.__file__))))
+
+
+def of_module(module: ModuleType) -> Algorithm:
+    """From one that a script has imported, or from that script itself."""
+    if name := next(
+        (x for x, (file, _) in BUILT_IN.items() if module.__name__ == f"purejaxgdpo.algorithms.{file}"), None
+    ):
+        return load(name)
+    if module.__name__ != "__main__" and (path := getattr(module, "__file__", None)):
+        return load(path)
+    return _checked(IN_SCRIPT, module, user_code.Source(Path(IN_SCRIPT), user_code.Project(Path(sys.prefix))))
 
 
 def from_source(name: str, source: user_code.Source) -> Algorithm:

@@ -1,36 +1,30 @@
-"""From an experiment as typed to the `Plan` that all the rest reads.
+"""From an experiment as typed to the `Plan` that all the rest reads."""
 
-This is the one place where settings are resolved. From the bottom up, they are the Config's defaults, the task's
-preset, the algorithm's name, the user's own, and a point of the grid.
-"""
-
+import contextlib
 import dataclasses
-import difflib
 import functools
 import itertools
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
-from purejaxgdpo.core import budget, contract, rewards, training
-from purejaxgdpo.core.errors import InputError, match_keys, plain
+from purejaxgdpo.core import budget, contract, rewards, schedules, training
+from purejaxgdpo.core.errors import InputError, UnusedSettings, plain
 from purejaxgdpo.core.lagrangian import Limit
-from purejaxgdpo.core.settings import Point, Schedules, coerce, field_types
-from purejaxgdpo.envs import Env, limits, registry, robot_settings, task_terms
-from purejaxgdpo.envs.options import Maker
-from purejaxgdpo.runner.experiment import MAX_RUNS, Experiment, algorithm_files, presets
+from purejaxgdpo.core.settings import Point, dotted, field_types
+from purejaxgdpo.envs import Env, limits, registry, task_terms
+from purejaxgdpo.envs.sim2real import parameters
+from purejaxgdpo.runner.experiment import MAX_RUNS, Experiment, Method, algorithm_files, layers, sharing
 from purejaxgdpo.runner.experiment import grid as grids
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
 from purejaxgdpo.runner.storage.schema import Identity
 
-_LIMITS = ("at_most", "at_least")
-_TABLES_OF_CONDITIONS = ("condition_thresholds", "condition_floors")
-_MERGED_BY_NAME = ("group_weights", "reward_weights", "bounds", "schedules", *_TABLES_OF_CONDITIONS, *_LIMITS)
-_TIED_TO_GROUPS = ("group_weights", "primary", "bounds")
-EnvAt = Callable[[Point], Env]  # From a point of the grid.
+EnvAt = Callable[[str | None, Point], Env]  # From a method's name and a point of its grid.
+Algorithms = Mapping[str | None, Algorithm]  # By method.
 
 
 class Run(NamedTuple):
@@ -41,6 +35,8 @@ class Run(NamedTuple):
     env: Env
     program: int  # Runs that differ only in floats and seeds share one.
     task: tuple[str, ...]  # Its terms.
+    method: str | None = None
+    env_floats: parameters.Values = parameters.NONE  # Those in which the environments of its program differ.
 
     @property
     def fields(self) -> contract.SharedFields:
@@ -62,14 +58,35 @@ class Run(NamedTuple):
     def steps_per_update(self) -> int:
         return budget.steps_per_update(self.config, self.env)
 
+    @property
+    def setting(self) -> str:
+        """Its method and its point of the grid, in words."""
+        return " ".join(filter(None, [self.method, *(f"{key}={value}" for key, value in self.grid.items())]))
+
+    @property
+    def label(self) -> str:
+        return f"{self.setting} seed={self.seed}".lstrip()
+
     def identity(self) -> Identity:
-        return {"id": self.id, "seed": self.seed, "grid": self.grid}
+        identity: Identity = {"id": self.id, "seed": self.seed, "grid": self.grid}
+        if self.method is not None:
+            identity["method"] = self.method
+        return identity
+
+    def program_env(self) -> Callable[[parameters.Values], Env]:
+        """The environment of any run of its program, from that run's `env_floats`, which may be traced."""
+        return parameters.opened(self.env, self.env_floats).at if self.env_floats else lambda floats: self.env
 
 
 class Plan(NamedTuple):
     experiment: Experiment  # Resolved: it needs no preset and no default.
-    algorithm: Algorithm
+    algorithms: Algorithms
     runs: list[Run]
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """The first method's."""
+        return self.algorithms[self.runs[0].method]
 
     @property
     def programs(self) -> list[list[Run]]:
@@ -77,63 +94,156 @@ class Plan(NamedTuple):
         return [list(runs) for _, runs in itertools.groupby(ordered, key=lambda run: run.program)]
 
 
-def make(experiment: Experiment, algorithm: Algorithm | None = None, env_at: EnvAt | None = None) -> Plan:
-    """Checks all that can be checked without compiling. A stored run brings its own algorithm and environments."""
-    algorithm = algorithm or algorithm_files.load(experiment.algorithm)
-    cls = algorithm.file.Config
-    env_name = registry.canonical(experiment.env)
-    grid = grids.checked(experiment.grid, cls)
-    experiment = dataclasses.replace(experiment, names=grids.named(experiment.names, grid))
-    count = math.prod(map(len, grid.values())) * len(experiment.seeds)
+def make(experiment: Experiment, algorithms: Algorithms | None = None, env_at: EnvAt | None = None) -> Plan:
+    """Checks all that can be checked without compiling.
+
+    A stored run brings its own algorithms and environments, and itself says which runs share a program.
+    """
+    experiment = dataclasses.replace(experiment, env=registry.canonical(experiment.env))
+    names = experiment.method_names
+    algorithms = algorithms or {x: algorithm_files.load(experiment.of_method(x).algorithm) for x in names}
+    methods = {name: _of_method(experiment, name, algorithms) for name in names}
+    whole_grid = {key: values for method in methods.values() for key, values in method.grid.items()}
+    grid_names = grids.named(experiment.names, whole_grid)
+    count = sum(math.prod(map(len, x.grid.values())) for x in methods.values()) * len(experiment.seeds)
     if count > MAX_RUNS:
         raise InputError(f"The grid and the seeds make {count:_} runs, past the limit of {MAX_RUNS:_}.")
 
-    chosen = _typed(match_keys(experiment.config, field_types(cls), "config field"), cls)
-    if both := [key for key in grid if plain(key) in map(plain, _scheduled(chosen, grid))]:
-        raise InputError(f'{both[0]} has a schedule, so the grid can\'t set it. Vary "schedules.{both[0]}" instead.')
-    maker = functools.cache(lambda: registry.find(env_name))
+    build = env_at or _builder(experiment.env, methods)
+    runs: list[Run] = []
+    unused: list[Mapping[str, str]] = []  # For each run.
+    for name in names:
+        with _blaming(name):
+            given = {plain(key.partition(".")[0]) for key in (*methods[name].config, *methods[name].grid)}
+            methods[name] = _resolved(methods[name], algorithms[name], functools.partial(build, name))
+            for point in grids.points(methods[name].grid):
+                run, reasons = _first_run(methods[name], algorithms[name], name, point, build(name, point))
+                runs += [run._replace(id=number, seed=x) for number, x in enumerate(experiment.seeds, len(runs))]
+                reasons = {key: x for key, x in reasons.items() if given & {plain(key.partition(".")[0]), "schedules"}}
+                unused += [reasons] * len(experiment.seeds)
+    _refuse_unused(runs, unused, is_recorded=experiment.format is not None)
+    runs = _with_known_tasks(runs, methods)
+    runs = runs if env_at else _with_programs(runs, algorithms)
+    return Plan(dataclasses.replace(_joined(methods), names=grid_names), algorithms, runs)
+
+
+@contextlib.contextmanager
+def _blaming(method: str | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if method is None:
+            raise
+        raise InputError(f"methods.{method}: {error}") from error
+
+
+def _of_method(experiment: Experiment, name: str | None, algorithms: Algorithms) -> Experiment:
+    """With its grid checked, and without those of the file's settings that only another method's algorithm has."""
+    cls = algorithms[name].file.Config
+    others = {plain(key) for x in algorithms.values() for key in field_types(x.file.Config)}
+    others -= set(map(plain, field_types(cls)))
+
+    def applicable(table: Mapping[str, Any]) -> Point:
+        return {key: x for key, x in table.items() if plain(key.partition(".")[0]) not in others}
+
+    shared = dataclasses.replace(experiment, config=applicable(experiment.config), grid=applicable(experiment.grid))
+    with _blaming(name):
+        method = shared.of_method(name)
+        grid = grids.checked(method.grid, cls)
+        return dataclasses.replace(method, grid=grid, names=grids.named(method.names, grid))
+
+
+def _builder(name: str, methods: Mapping[str | None, Experiment]) -> EnvAt:
+    """Each environment is built once."""
+    maker = functools.cache(lambda: registry.find(name))
     envs: dict[str, Env] = {}
 
-    def new_env_at(point: Point) -> Env:
-        options = env_options(experiment, point, maker())
+    def env_at(method: str | None, point: Point) -> Env:
+        options = layers.env_options(methods[method], point, maker())
         if (key := json.dumps(options, sort_keys=True, default=str)) not in envs:
-            envs[key] = registry.build(env_name, maker(), options)
+            envs[key] = registry.build(name, maker(), options)
         return envs[key]
 
-    env_at = env_at or new_env_at
-    first_point, tuned = next(grids.points(grid)), {}
-    if experiment.preset:
-        given = {**chosen, **dict.fromkeys(grid)}
-        robot = robot_settings(env_at(first_point)) if presets.follows_its_model(env_name) else {}
-        size = experiment.preset_size or presets.size_here(algorithm.presets, env_name, given, robot)
-        experiment = dataclasses.replace(experiment, preset_size=size)
-        tuned = presets.preset(algorithm.presets, env_name, given, size, robot)
-        tuned = _typed(_fitted(tuned, cls, given), cls)
-    if "matmul_precision" in tuned.keys() - chosen.keys() - grid.keys():  # A preset lowers only the networks'.
-        options = {"physics_precision": "highest", **experiment.env_options}
-        experiment = dataclasses.replace(experiment, env_options=options)
+    return env_at
 
-    if experiment.preset:
-        tuned |= _typed(_fitted(_grouping(algorithm, env_name, env_at(first_point).terms, chosen, grid), cls, {}), cls)
 
-    over = functools.partial(_over, env=env_at(first_point))
-    base = functools.reduce(over, [{**tuned, **algorithm.settings}, chosen], _typed(dataclasses.asdict(cls()), cls))
-    programs: dict[Any, int] = {}
-    runs: list[Run] = []
-    for point in grids.points(grid):
-        env = env_at(point)
-        with algorithm.source.running("checking its Config"):
-            config = training.checked(cls(**settings_at(base, point, env)), env, algorithm.file.check)
-        shared = point, config, env, programs.setdefault((id(env), jax.tree.structure(config)), len(programs))
-        task = _task(config, env)
-        runs += [Run(number, seed, *shared, task) for number, seed in enumerate(experiment.seeds, len(runs))]
-    if base.get("task") == () and len(found := {task_terms.patterns(run.env) for run in runs}) == 1:
-        base["task"] = task = found.pop()  # So that a stored run keeps its task, whatever later releases would guess.
-        runs = [run._replace(config=dataclasses.replace(run.config, task=run.config.task or task)) for run in runs]
-    resolved = dataclasses.replace(
-        experiment, algorithm=algorithm.name, env=env_name, config=base, grid=grid, preset=False
+def _resolved(method: Experiment, algorithm: Algorithm, env_at: Callable[[Point], Env]) -> Experiment:
+    """With every field of its Config."""
+    own = layers.chosen(dict(method.config), method.grid, algorithm.file.Config)
+    env, size, options = env_at(next(grids.points(method.grid))), method.preset_size, method.env_options
+    preset: Point = {}
+    if method.preset:
+        preset, size = layers.tuned(algorithm, method.env, env, own, method.grid, size)
+    if "matmul_precision" in preset.keys() - own.keys() - method.grid.keys():  # A preset lowers only the networks'.
+        options = {"physics_precision": "highest", **options}
+    config = layers.stacked(algorithm, preset, own, env)
+    return dataclasses.replace(
+        method, algorithm=algorithm.name, config=config, env_options=options, preset=False, preset_size=size
     )
-    return Plan(resolved, algorithm, runs)
+
+
+def _first_run(
+    method: Experiment, algorithm: Algorithm, name: str | None, point: Point, env: Env
+) -> tuple[Run, Mapping[str, str]]:
+    """A run at this point, and why some of its settings would do nothing."""
+    reasons: Mapping[str, str] = {}
+    with algorithm.source.running("checking its Config"):
+        config = schedules.checked(algorithm.file.Config(**layers.settings_at(method.config, point, env)))
+        try:
+            training.check_settings(config, env, algorithm.file.check)
+        except UnusedSettings as error:
+            reasons = error.reasons
+    return Run(0, 0, point, config, env, 0, _task(config, env), name), reasons
+
+
+def _refuse_unused(runs: Sequence[Run], unused: Sequence[Mapping[str, str]], is_recorded: bool) -> None:
+    """A value must take effect in some run. What an earlier run has recorded is trained as it was."""
+
+    def value(run: Run, name: str) -> object:
+        return dict(dotted(vars(run.config))).get(name)
+
+    for name in dict.fromkeys(itertools.chain(*unused)):
+        used = {value(run, name) for run, reasons in zip(runs, unused, strict=True) if name not in reasons}
+        idle = [x[name] for run, x in zip(runs, unused, strict=True) if name in x and value(run, name) not in used]
+        if idle and not is_recorded:
+            raise UnusedSettings({name: idle[0]})
+        if idle:
+            warnings.warn(str(UnusedSettings({name: idle[0]})), stacklevel=2)
+
+
+def _with_known_tasks(runs: Sequence[Run], methods: dict[str | None, Experiment]) -> list[Run]:
+    """Also notes each task in `methods`, so that a stored run keeps it, whatever later releases would guess."""
+    tasks = {}
+    for name, method in methods.items():
+        found = {task_terms.patterns(run.env) for run in runs if run.method == name}
+        if method.config.get("task") == () and len(found) == 1:
+            tasks[name] = found.pop()
+            methods[name] = dataclasses.replace(method, config={**method.config, "task": tasks[name]})
+
+    def with_task(run: Run) -> Run:
+        return run._replace(config=dataclasses.replace(run.config, task=run.config.task or tasks[run.method]))
+
+    return [with_task(run) if run.method in tasks else run for run in runs]
+
+
+def _with_programs(runs: Sequence[Run], algorithms: Algorithms) -> list[Run]:
+    families = sharing.families([run.env for run in runs])
+    keys = [(algorithms[run.method].name, families[id(run.env)].number, jax.tree.structure(run.config)) for run in runs]
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    return [
+        run._replace(program=numbers[key], env_floats=families[id(run.env)].floats)
+        for run, key in zip(runs, keys, strict=True)
+    ]
+
+
+def _joined(methods: Mapping[str | None, Experiment]) -> Experiment:
+    if None in methods:
+        return methods[None]
+    tables = {
+        str(name): Method(algorithm=x.algorithm, config={**x.config}, env_options={**x.env_options}, grid={**x.grid})
+        for name, x in methods.items()
+    }
+    return dataclasses.replace(next(iter(methods.values())), config={}, env_options={}, grid={}, methods=tables)
 
 
 def _task(config: Any, env: Env) -> tuple[str, ...]:
@@ -145,81 +255,3 @@ def _task(config: Any, env: Env) -> tuple[str, ...]:
     groups = rewards.partition(env.terms, fields.groups, env.remainder_term)
     is_task = groups.with_task(task_terms.mask(env, named)).is_task
     return tuple(term for term, row in zip(env.terms, groups.membership, strict=True) if row[is_task].any())
-
-
-def _scheduled(chosen: Mapping[str, Any], grid: grids.Grid) -> list[str]:
-    in_grid = [key.removeprefix("schedules.") for key in grid if key.startswith("schedules.")]
-    return [*in_grid, *(chosen["schedules"] if isinstance(chosen.get("schedules"), Mapping) else ())]
-
-
-def _grouping(
-    algorithm: Algorithm, env: str, terms: Sequence[str], chosen: Mapping[str, Any], grid: grids.Grid
-) -> dict[str, Any]:
-    """The task's named groups if the user names one of them, and with their weights if automatic ones are off."""
-    if algorithm.presets != "gdpo" or "groups" in chosen or "groups" in grid:
-        return {}
-    offered = presets.grouping(env)
-    usual = getattr(algorithm.file.Config(), "weighting", None)
-    if "auto" not in grid.get("weighting", [chosen.get("weighting", usual)]):
-        return offered
-    tables = [chosen.get("group_weights", {}), *grid.get("group_weights", ())]
-    entries = (key.partition(".") for key in (*grid, *_scheduled(chosen, grid)))
-    named = [
-        *itertools.chain(*tables),
-        *(entry for key, _, entry in entries if plain(key) in ("group_weights", "groups")),
-    ]
-    groups = offered.get("groups", {})
-    meant = (difflib.get_close_matches(plain(name), [*groups, *terms], n=1) for name in named if groups)
-    return {"groups": groups} if any(name in groups for name in itertools.chain(*meant)) else {}
-
-
-def _fitted(tuned: Mapping[str, Any], cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that this Config has. A schedule replaces its setting's value, so it gives way to the user's."""
-    kinds = field_types(cls)
-    unset = kinds.keys() - given.keys() if kinds.get("schedules") == Schedules else set()
-    schedules = {name: values for name, values in tuned.get("schedules", {}).items() if name in unset}
-    settings = {key: value for key, value in tuned.items() if key in kinds and key != "schedules"}
-    return settings | ({"schedules": schedules} if schedules else {})
-
-
-def env_options(experiment: Experiment, point: Point, maker: Maker) -> dict[str, Any]:
-    whole, entries = grids.as_settings(point)
-    options = whole.get("env_options", experiment.env_options)
-    options = _entries_over(options, entries.get("env_options", {}), maker.is_exact)
-    # The last entry of a table wins, as in `randomize = false` after `randomize.mass`.
-    kept = _entries_over(options, maker.overrides, maker.is_exact)
-    return {name: x for name, x in kept.items() if name not in maker.overrides} | dict(maker.overrides)
-
-
-def settings_at(base: Mapping[str, Any], point: Point, env: Env) -> dict[str, Any]:
-    whole, entries = grids.as_settings({key: x for key, x in point.items() if key.partition(".")[0] != "env_options"})
-    return _over(_over(base, whole, env), entries, env, by_name=tuple(entries))
-
-
-def _typed(settings: Mapping[str, Any], cls: type) -> dict[str, Any]:
-    return {key: coerce(field_types(cls)[key], value, key) for key, value in settings.items()}
-
-
-def _over(
-    below: Mapping[str, Any], above: Mapping[str, Any], env: Env, by_name: tuple[str, ...] = _MERGED_BY_NAME
-) -> dict[str, Any]:
-    """Config fields over others. The tables in `by_name` are merged, and any other field is replaced."""
-    merged = {**below, **above}
-    groups = merged["groups"] if isinstance(merged.get("groups"), Mapping) else ()
-    for key in above.keys() & by_name:
-        if isinstance(above[key], Mapping):
-            names = (groups or env.terms) if key in (*_TIED_TO_GROUPS, "groups") else env.terms
-            names = (*names, *env.metric_names) if key in _LIMITS else names
-            merged[key] = _entries_over(below.get(key) or {}, above[key], set(names).__contains__)
-    return merged
-
-
-def _entries_over(
-    below: Mapping[str, Any], above: Mapping[str, Any], is_exact: Callable[[str], bool]
-) -> dict[str, Any]:
-    """A name replaces any other spelling of itself, but `V` and `v` may also be two names."""
-
-    def is_respelt(old: str) -> bool:
-        return any(old != new and plain(old) == plain(new) and not (is_exact(old) and is_exact(new)) for new in above)
-
-    return {**{name: value for name, value in below.items() if not is_respelt(name)}, **above}

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import jax
 
+from purejaxgdpo.envs import registry
 from purejaxgdpo.envs.adapters import playground_adapter
 
 _FROM_BRAX = {
@@ -67,7 +68,7 @@ def _is_for(entry: Mapping[str, Any], env: str) -> bool:
 
 def follows_its_model(env: str) -> bool:
     """Whether an environment has no preset of its own, and takes `envs.robot_settings` if it is a robot."""
-    return ":" in env or fnmatch.fnmatchcase(env, "playground/*Joystick*")
+    return not registry.is_built_in(env) or fnmatch.fnmatchcase(env, "playground/*Joystick*")
 
 
 def size_here(algorithm: str | None, env: str, chosen: Mapping[str, Any], robot: Mapping[str, Any] = {}) -> Size:

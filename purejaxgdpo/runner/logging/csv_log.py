@@ -11,9 +11,17 @@ from pathlib import Path
 import numpy as np
 
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage.folder import Folder, replacing
 
 KEYS = ("run", "seed", "update", "env_steps")
+
+
+def keys(runs: Sequence[Run], updates: np.ndarray) -> np.ndarray:
+    """[updates, runs, KEYS], for the runs of one program. Steps are counted here, in 64 bits."""
+    ids, seeds = np.array([(run.id, run.seed) for run in runs], np.int64).T
+    updates = updates.astype(np.int64)[:, None]
+    return np.stack(np.broadcast_arrays(ids, seeds, updates, updates * runs[0].steps_per_update), axis=-1)
 
 
 def rows_of(path: Path, strides: Mapping[int, int]) -> dict[int, list[Mapping[str, float]]]:

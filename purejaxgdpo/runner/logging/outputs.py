@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.flat_state import Arrays
 from purejaxgdpo.runner.storage.folder import Folder, json_text, write_json
 from purejaxgdpo.runner.storage.schema import Result, Summary
+
+_ONLY_IN_SUMMARY = ("left_out/", "infinite/", "not_zero/", "per_episode/", "peak/", "idle/", "greedy/", "lost_steps")
 
 
 class Outputs:
@@ -36,7 +38,10 @@ class Outputs:
         if self.boards:
             self.boards["training"].log(keys, names, values)
 
-    def log_evaluation(self, keys: np.ndarray, names: Sequence[str], values: np.ndarray) -> None:
+    def log_evaluation(self, keys: np.ndarray, scores: Sequence[Mapping[str, float]], wave: Wave) -> None:
+        alive = np.array(wave.diverged_at) == 0
+        names = [name for name in scores[0] if not name.startswith(_ONLY_IN_SUMMARY)]
+        keys, values = keys[alive], np.array([[score[name] for name in names] for score in scores])[alive]
         self.evaluations.append(keys, names, values)
         if self.boards:
             self.boards["evaluation"].log(keys, names, values)

@@ -40,8 +40,7 @@ class TensorBoardLog:
                 file.writelines(_framed(event.SerializeToString()) for event in events)
 
     def _home(self, run: Run) -> Path:
-        label = " ".join([str(run.id), *(f"{key}={value}" for key, value in run.grid.items()), f"seed={run.seed}"])
-        home = self.root / re.sub(r"[^\w=,.+-]+", "_", label, flags=re.ASCII)[:200]
+        home = self.root / re.sub(r"[^\w=,.+-]+", "_", f"{run.id} {run.label}", flags=re.ASCII)[:200]
         home.mkdir(parents=True, exist_ok=True)
         return home
 

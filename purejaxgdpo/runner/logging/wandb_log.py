@@ -153,7 +153,7 @@ class WandbLog:
             self.last_progress = time.monotonic()
 
     def _open(self, run: Run) -> None:
-        experiment = self.plan.experiment
+        experiment = self.plan.experiment.of_method(run.method)
         quiet = {"console": "off", "x_disable_stats": True, "x_disable_meta": True, "disable_git": True}
         quiet["symlink"] = False
         bounded = {"finish_timeout": 120.0, "finish_timeout_raises": True}
@@ -161,8 +161,9 @@ class WandbLog:
             project=experiment.wandb_project,
             group=f"{self.folder.path.resolve().name}-{self.sweep_id[:6]}",
             id=f"{self.sweep_id}-{run.id}",
-            name=" ".join([*(f"{key}={value}" for key, value in run.grid.items()), f"seed={run.seed}"]),
+            name=run.label,
             config={"algorithm": experiment.algorithm, "env": experiment.env, "seed": run.seed}
+            | ({"method": run.method} if run.method else {})
             | Aliases().hide(dataclasses.asdict(run.config)),
             dir=self.folder.path,
             mode=self.mode,

@@ -51,11 +51,11 @@ def store(folder: Folder, projects: Mapping[Project, Aliases]) -> Sources:
     entries: dict[str, ProjectEntry] = {}
     for project, names in projects.items():
         for path in project.reads.files():
-            copy = _copy_of(folder, names.of(path))
+            copy = _copy_of(folder, stored := names.of(path))
             copy.parent.mkdir(parents=True, exist_ok=True)
             if not copy.exists():
                 shutil.copy(path, copy)
-                files[str(names.of(path))] = _digest(copy)
+                files[str(stored)] = _digest(copy)
         working_folder = project.reads.working_folder
         entries[str(names.of(project.folder))] = {
             "imports_from": [str(names.of(root)) for root in project.roots],
@@ -70,6 +70,7 @@ class Copies:
     def __init__(self, folder: Folder, entry: Sources) -> None:
         self.folder, self.files, self.entries = folder, entry["files"], entry["projects"]
         self.loose = entry.get("loose", {})
+        self._places = {place for file in map(Path, self.files) for place in (file, *file.parents)}
         self.projects = {}
         for home, project in self.entries.items():
             roots = [_copy_of(folder, root) for root in project["imports_from"]]
@@ -94,7 +95,7 @@ class Copies:
         if not text.startswith(("/", "~/")) or len((path := Path(text).expanduser()).parts) < 2:
             return text
         for stored in aliases.spellings(path):
-            if any(Path(file).is_relative_to(stored) for file in self.files):
+            if stored in self._places:
                 return str(_copy_of(self.folder, stored)) + "/" * text.endswith("/")
         return aliases.reveal(text, self.folder.sources)
 
@@ -103,10 +104,11 @@ class Copies:
         read = {path for project in self.projects.values() for path in project.reads.stamps}
         for name, digest in self.files.items():
             original, copy = Path(aliases.reveal(name)), _copy_of(self.folder, name)
-            if not copy.is_file() or _digest(copy) != digest:
+            of_copy, of_original = (_digest(path) if path.is_file() else None for path in (copy, original))
+            if of_copy != digest:
                 warnings.warn(f"{copy} was edited or removed, so the run may not be what it was.", stacklevel=2)
-            if original.is_file() and _digest(original) != digest:
-                if original in read and not (copy.is_file() and _digest(original) == _digest(copy)):
+            if of_original not in (None, digest):
+                if original in read and of_original != of_copy:
                     raise InputError(
                         f"{original} has changed since the run began, and the run's code works out that path by "
                         f"itself. Put the file back from {copy}, or have the copy of your code read that."

@@ -187,7 +187,7 @@ class Folder:
         """Undo `create`, and touch nothing else."""
         for part in (self.borrowed, self.teachers, self.sources):
             shutil.rmtree(part, ignore_errors=True)
-        for file in (self.record, self.experiment, self.algorithm, self.path / ".lock"):
+        for file in (self.record, self.experiment, *self.path.glob("algorithm*.py"), self.path / ".lock"):
             file.unlink(missing_ok=True)
         if not keep_folder:
             with contextlib.suppress(OSError):

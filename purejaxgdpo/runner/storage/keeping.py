@@ -32,6 +32,13 @@ class Chosen(NamedTuple):
     def of_row(self, row: int) -> Arrays:
         return {name: rows[row] for name, rows in self.arrays.items()}
 
+    def of_rows(self, rows: list[int]) -> "Chosen":
+        def some(entries: list) -> list:
+            return [entries[row] for row in rows]
+
+        arrays = {name: x[rows] for name, x in self.arrays.items()}
+        return Chosen(some(self.runs), some(self.updates), some(self.diverged_at), arrays, some(self.is_earlier))
+
 
 def choice(typed: str | float) -> str | int:
     """`last`, `best`, or a number of environment steps."""

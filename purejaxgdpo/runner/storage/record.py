@@ -52,23 +52,31 @@ def value_heads(algorithm: Algorithm, run: Run) -> dict[str, list[str]]:
 
 def uses_kernel(run: Run) -> bool:
     with training.precision(run.config):
-        return kernel_use.build(run.env)
+        return kernel_use.build(run.program_env()(run.env_floats))
 
 
 def to_share(plan: Plan) -> tuple[Plan, dict[Project, Aliases]]:
     """The plan with aliases for its paths, and the user's projects. Ask once their code has been traced."""
     settings, projects, names = plan.experiment, {}, Aliases()
-    env, algorithm = settings.env, settings.algorithm
+    env = settings.env
     if parts := registry.file_and_function(env):
         source = user_code.original(parts[0])
         code_copies.draw_once(source, plan.runs[0].env)
-        options = jax.tree.leaves([settings.env_options, settings.grid])
+        methods = map(settings.of_method, plan.algorithms)
+        options = jax.tree.leaves([[method.env_options, method.grid] for method in methods])
         names = projects[source.project] = code_copies.aliases_for(source.project, options)
         env = f"{names.of(parts[0])}:{parts[1]}"
-    if not plan.algorithm.is_built_in:
-        source = plan.algorithm.source
-        algorithm = str(projects.setdefault(source.project, code_copies.aliases_for(source.project)).of(source.path))
-    hidden = dataclasses.replace(Experiment(**names.hide(vars(settings))), env=env, algorithm=algorithm)
+
+    def stored_name(algorithm: Algorithm) -> str:
+        if not algorithm.name.endswith(".py"):
+            return algorithm.name
+        project = algorithm.source.project
+        return str(projects.setdefault(project, code_copies.aliases_for(project)).of(algorithm.source.path))
+
+    hidden = Experiment(**names.hide(vars(settings)))
+    for name, method in hidden.methods.items():
+        method["algorithm"] = stored_name(plan.algorithms[name])
+    hidden = dataclasses.replace(hidden, env=env, algorithm=stored_name(plan.algorithm))
     runs = [run._replace(grid=names.hide(run.grid)) for run in plan.runs]
     return plan._replace(experiment=hidden, runs=runs), projects
 
@@ -83,8 +91,10 @@ def write(
     settings = plan.experiment
     text = experiment.dumps(settings)
     folder.experiment.write_text(text, encoding="utf-8")
-    if plan.algorithm.is_built_in:
-        shutil.copyfile(plan.algorithm.source.path, folder.algorithm)
+    for path in {algorithm.source.path for algorithm in plan.algorithms.values() if algorithm.is_built_in}:
+        shutil.copyfile(
+            path, folder.algorithm.with_stem(f"algorithm-{path.stem}") if settings.methods else folder.algorithm
+        )
     record: Record = {
         "format": FORMAT,
         "id": uuid.uuid4().hex[:16],
@@ -104,7 +114,7 @@ def write(
         "experiment": text.split("\n"),
         "sources": code_copies.store(folder, projects),
         "programs": [
-            _program(plan.algorithm, runs[0], kernel, policy)
+            _program(plan.algorithms[runs[0].method], runs[0], kernel, policy)
             for runs, kernel, policy in zip(plan.programs, kernels, policies, strict=True)
         ],
         "runs": [{**run.identity(), "program": run.program} for run in plan.runs],
@@ -132,7 +142,7 @@ def _program(algorithm: Algorithm, run: Run, kernel: bool, policy: PolicyEntry) 
         "environment": description.describe(run.env),
         "metrics": {name: run.env.metric_units.get(name) for name in run.env.metric_names},
         "remainder": run.env.remainder_term,
-        "as_is": False,
+        "varied": list(run.env_floats),
         "kernel": kernel,
         "policy": policy,
         "reading": dataclasses.asdict(read.reading) if (read := reading.layer_of(run.env)) else None,

@@ -55,7 +55,8 @@ class Program(TypedDict):
     robot: bool
     kernel: bool
     warp: bool
-    as_is: bool
+    as_is: NotRequired[bool]  # See `Options.as_is`.
+    varied: NotRequired[list[str]]  # The environment's floats in which its runs differ.
     mirror: NotRequired[bool]
     matmul_precision: NotRequired[str]
     physics_precision: NotRequired[str]
@@ -68,6 +69,7 @@ class Identity(TypedDict):
     id: Size
     seed: Size
     grid: Point
+    method: NotRequired[str]  # In an experiment with [methods].
 
 
 class RunEntry(Identity):
@@ -163,8 +165,9 @@ def check(kind: type, content: object) -> None:
 def checked_record(content: object) -> Record:
     check(Record, content)
     record = cast(Record, content)
-    first = record["runs"][0]
+    firsts: dict[str | None, RunEntry] = {}
     for number, run in enumerate(record["runs"]):
+        first = firsts.setdefault(run.get("method"), run)
         if (
             run["id"] != number
             or run["program"] >= len(record["programs"])

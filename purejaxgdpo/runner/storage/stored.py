@@ -16,9 +16,10 @@ from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.envs import Env, registry
 from purejaxgdpo.envs.description import Described, describe
 from purejaxgdpo.envs.options import Maker, resolve
+from purejaxgdpo.envs.sim2real import parameters
 from purejaxgdpo.envs.wrappers import with_runtime
 from purejaxgdpo.runner.evaluation.saved_policy import SavedPolicy
-from purejaxgdpo.runner.experiment import algorithm_files, plan
+from purejaxgdpo.runner.experiment import algorithm_files, layers, plan
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
 from purejaxgdpo.runner.experiment.plan import Plan, Run
 from purejaxgdpo.runner.storage import code_copies, stored_settings
@@ -51,18 +52,20 @@ class Stored:
     def run(self, number: int, with_env: bool = True) -> Run:
         """Its config is plain data. Without `with_env`, its environment is only `Described`, where it can be."""
         program, entry = self.program(number), self.record["runs"][number]
-        real = functools.partial(self._env, entry)
+        real, method = functools.partial(self._env, entry), entry.get("method")
         env = real() if with_env or not program["environment"] else Described(program["environment"], real)
-        settings = schedules.last_settings(plan.settings_at(self.settings.config, entry["grid"], env))
+        settings = schedules.last_settings(
+            layers.settings_at(self.settings.of_method(method).config, entry["grid"], env)
+        )
         config = SimpleNamespace(**{name: tuple(x) if isinstance(x, list) else x for name, x in settings.items()})
-        return Run(number, entry["seed"], entry["grid"], config, env, entry["program"], tuple(program["task"]))
+        return Run(number, entry["seed"], entry["grid"], config, env, entry["program"], tuple(program["task"]), method)
 
     def policy(self, run: Run, arrays: Arrays) -> SavedPolicy:
         """How a program's runs act. `arrays` are one run's."""
         program = self.program(run.id)
         entry, objectives = program["policy"], len(program["objectives"])
         if not entry or not SavedPolicy(entry, run.env, objectives).is_readable():
-            source = self.copies.open(Path(self.settings.algorithm))
+            source = self.copies.open(Path(self.settings.of_method(run.method).algorithm))
             entry = program["policy"] = forks.policy(source, vars(run.config), run.env, arrays, objectives)
         return SavedPolicy(entry, run.env, objectives)
 
@@ -74,12 +77,20 @@ class Stored:
         groups = rewards.partition(run.env.terms, heads, program["remainder"])
         return preferences.Space(tuple(program["objectives"]), groups)
 
-    def algorithm(self) -> Algorithm:
+    def algorithms(self) -> plan.Algorithms:
+        return {method: self._algorithm(method) for method in self.settings.method_names}
+
+    def _algorithm(self, method: str | None) -> Algorithm:
         """Today's code for a built-in one, and otherwise the folder's copy of the user's file."""
-        if name := self.record["built_in"]:
-            return algorithm_files.load(name)._replace(name=self.settings.algorithm)
+        name = self.settings.of_method(method).algorithm
+        if name == algorithm_files.IN_SCRIPT:
+            raise InputError(f"The algorithm of {self.folder.path} was part of a script, so only that can train on.")
+        if method is None and self.record["built_in"]:
+            return algorithm_files.load(self.record["built_in"])._replace(name=name)
+        if not name.endswith(".py"):
+            return algorithm_files.load(name)
         try:
-            return algorithm_files.from_source(self.settings.algorithm, self.copies.open(Path(self.settings.algorithm)))
+            return algorithm_files.from_source(name, self.copies.open(Path(name)))
         except InputError as error:
             raise InputError(
                 f"{error}. If it was written for an earlier release, bring that copy up to date as CHANGELOG.md shows, "
@@ -87,13 +98,21 @@ class Stored:
             ) from error
 
     def plan(self) -> Plan:
-        entries = {_text(entry["grid"]): entry for entry in self.record["runs"]}
-        made = plan.make(self.settings, self.algorithm(), lambda point: self._env(entries[_text(point)]))
+        entries = {(entry.get("method"), _text(entry["grid"])): entry for entry in self.record["runs"]}
+        made = plan.make(
+            self.settings, self.algorithms(), lambda method, point: self._env(entries[method, _text(point)])
+        )
+        made = made._replace(runs=list(map(self._as_recorded, made.runs)))
         for run, program in ((runs[0], self.program(runs[0].id)) for runs in made.programs):
             if (run.updates, run.steps_per_update) != (program["updates"], program["steps_per_update"]):
                 edit = f"it had {program['updates']} updates of {program['steps_per_update']} steps"
                 stored_settings.object_to_edit(self.folder, edit, to_train=True)
-        return made._replace(runs=[run._replace(task=tuple(self.program(run.id)["task"])) for run in made.runs])
+        return made
+
+    def _as_recorded(self, run: Run) -> Run:
+        program, number = self.program(run.id), self.record["runs"][run.id]["program"]
+        floats = parameters.floats(run.env) if (varied := program.get("varied", ())) else {}
+        return run._replace(task=tuple(program["task"]), program=number, env_floats={x: floats[x] for x in varied})
 
     @functools.cached_property
     def _maker(self) -> Maker:
@@ -107,8 +126,10 @@ class Stored:
         if program.get("passes_on_conditions"):  # Its function got them, whether it read them or not.
             probe = maker.reads
             maker = maker._replace(reads=lambda name, own: name not in self.overrides or probe(name, own))
-        base = records.env_options(self.record, self.settings.env_options, maker.defaults)
-        options = plan.env_options(dataclasses.replace(self.settings, env_options=base), entry["grid"], maker)
+        base = records.env_options(
+            self.record, self.settings.of_method(entry.get("method")).env_options, maker.defaults
+        )
+        options = layers.env_options(dataclasses.replace(self.settings, env_options=base), entry["grid"], maker)
         if (key := _text(options)) not in self._envs:
             any_kernel = any(program["kernel"] for program in self.record["programs"])
 

@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.core.settings import dotted
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import Experiment
 from purejaxgdpo.runner.experiment.grid import named
@@ -12,15 +13,15 @@ from purejaxgdpo.runner.storage.folder import Folder
 from purejaxgdpo.runner.storage.migration import records as migration
 from purejaxgdpo.runner.storage.schema import Record
 
-_FREE_TO_EDIT: tuple[str, ...] = (
+_FREE_TO_EDIT = (
     "checkpoint_seconds",
     "devices_per_run",
     "max_memory_gb",
     "tensorboard",
     "wandb",
     "wandb_project",
+    "names",
 )
-_FREE_TO_EDIT += ("names",)
 
 
 def read(folder: Folder, record: Record, to_train: bool = False) -> Experiment:
@@ -28,11 +29,20 @@ def read(folder: Folder, record: Record, to_train: bool = False) -> Experiment:
     settings = dataclasses.replace(settings, algorithm=record["algorithm"], env=record["env"])
     if folder.experiment.exists():
         settings = _with_edits(folder, settings, to_train)
-    # From the runs, since TOML may write a grid's keys in another order, and the runs are numbered by that order.
-    points = [run["grid"] for run in record["runs"]]
-    grid = {key: list({repr(point[key]): point[key] for point in points}.values()) for key in points[0]}
+    methods = {name: method | {"grid": _grid(record, name)} for name, method in settings.methods.items()}
+    grid = {} if methods else _grid(record, None)
+    names = named(settings.names, grid | {key: x for method in methods.values() for key, x in method["grid"].items()})
     config = migration.objective(record["built_in"], settings.config) if "migrated_from" in record else settings.config
-    return dataclasses.replace(settings, grid=grid, config=config, names=named(settings.names, grid))
+    return dataclasses.replace(
+        settings, grid=grid, config=config, names=names, methods=methods, format=record["format"]
+    )
+
+
+def _grid(record: Record, method: str | None) -> dict[str, list[Any]]:
+    """From the runs, since TOML may write a grid's keys in another order, and the runs are numbered by that order."""
+    if not (points := [run["grid"] for run in record["runs"] if run.get("method") == method]):
+        raise InputError(f"run.json is damaged: it has no run of the method {method}.")
+    return {key: list({repr(point[key]): point[key] for point in points}.values()) for key in points[0]}
 
 
 def object_to_edit(folder: Folder, edit: str, to_train: bool) -> None:
@@ -64,4 +74,6 @@ def _with_edits(folder: Folder, settings: Experiment, to_train: bool) -> Experim
 def _flat(settings: Experiment) -> dict[str, Any]:
     table = dataclasses.asdict(settings)
     tables = {name: table.pop(name) for name in ("config", "env_options", "grid")}
+    tables |= {f"methods.{name}": dict(dotted(method)) for name, method in table.pop("methods").items()}
+    del table["format"]
     return table | {f"{name}.{key}": value for name, entries in tables.items() for key, value in entries.items()}

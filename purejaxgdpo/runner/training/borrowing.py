@@ -61,7 +61,7 @@ def unmirrored(plan: Plan) -> str | None:
 
 def match_mirrors(plan: Plan, unmirrored: str | None) -> None:
     """The mean of a lopsided gait and its mirror image is no gait, so the default mirror gives way to such a source."""
-    for env in (runs[0].env for runs in plan.programs if unmirrored):
+    for env in (run.env for run in plan.runs if unmirrored):
         if not runtime(env).mirror:
             run_with(env, symmetry=None)
         elif unmirrored == plan.experiment.init_from:
@@ -97,7 +97,11 @@ def fitting(plan: Plan, run: Run, shapes: Arrays, arrays: Arrays, heads: dict[st
             "and critic_only), actions, hidden_sizes, encoder, memory and normalize_observations."
         )
     if settings.init_from and flat_state.under(shapes, "critic"):
-        if heads == value_heads(plan.algorithm, run) and not misfit("critic") and not misfit("return_stats"):
+        if (
+            heads == value_heads(plan.algorithms[run.method], run)
+            and not misfit("critic")
+            and not misfit("return_stats")
+        ):
             fields += [name for name in _CRITIC_FIELDS if not misfit(name)]
         elif flat_state.under(arrays, "critic"):
             warnings.warn("The other run's critic predicts other rewards, so the critic starts afresh.", stacklevel=2)

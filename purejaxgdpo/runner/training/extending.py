@@ -14,9 +14,10 @@ def extend(folder: Folder, waves: list[Wave], total_steps: int) -> None:
     """The policies that it ended with are kept. Asking again for the same budget changes nothing."""
     record = folder.read_record()
     settings = stored_settings.read(folder, record, to_train=True)
-    before, *others = settings.grid.get("total_steps", [settings.config["total_steps"]])
+    methods = map(settings.of_method, settings.method_names)
+    before, *others = {steps for x in methods for steps in x.grid.get("total_steps", [x.config["total_steps"]])}
     if others:
-        raise InputError(f"The grid of {folder.path} varies total_steps, so its runs can't all be given one budget.")
+        raise InputError(f"The runs of {folder.path} differ in total_steps, so they can't all be given one budget.")
     if total_steps == before:
         return
     for number, program in enumerate(record["programs"]):
@@ -37,14 +38,16 @@ def extend(folder: Folder, waves: list[Wave], total_steps: int) -> None:
         if (wave := ended.get(saved.number)) and wave.update == saved.update:
             keeping.add(folder, wave, wave.results or [], arrays, keep_all=True)
 
-    config, grid = {**settings.config, "total_steps": total_steps}, dict(settings.grid)
-    if config.get("planned_steps", 0) is None:
-        config["planned_steps"] = min(before, total_steps)
-    if "total_steps" in grid:
-        grid["total_steps"] = [total_steps]
-        for run in record["runs"]:
-            run["grid"]["total_steps"] = total_steps
-    text = experiment.dumps(dataclasses.replace(settings, config=config, grid=grid))
+    table = dataclasses.asdict(settings)
+    for method in table["methods"].values() or [table]:
+        method["config"]["total_steps"] = total_steps
+        if method["config"].get("planned_steps", 0) is None:
+            method["config"]["planned_steps"] = min(before, total_steps)
+        if "total_steps" in method["grid"]:
+            method["grid"]["total_steps"] = [total_steps]
+    for point in (run["grid"] for run in record["runs"] if "total_steps" in run["grid"]):
+        point["total_steps"] = total_steps
+    text = experiment.dumps(experiment.Experiment(**table))
     # The record decides. While it is being replaced, no experiment.toml is there to contradict it.
     if folder.experiment.exists():
         folder.set_aside(folder.experiment)

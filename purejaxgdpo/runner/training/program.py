@@ -2,19 +2,23 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
+from jax.stages import Lowered, Wrapped
+from jax.typing import ArrayLike
 
 from purejaxgdpo import kernels
 from purejaxgdpo.core import devices, jax_helpers, training
-from purejaxgdpo.envs.protocol import runtime
+from purejaxgdpo.core.contract import Metrics, PyTree, RunConfig
+from purejaxgdpo.envs.protocol import Env, runtime
+from purejaxgdpo.envs.sim2real import parameters
 from purejaxgdpo.runner.experiment.algorithm_files import Algorithm
 from purejaxgdpo.runner.experiment.plan import Run
 from purejaxgdpo.runner.storage import flat_state
@@ -29,7 +33,7 @@ CPU_OPTIONS = {
 }
 RUNS_ONCE = {"xla_backend_optimization_level": 0, **jax_helpers.QUICKER_CODE_GENERATOR}
 # Waking a thread takes longer than a small product does. Idle cores do better with a network each.
-_SMALL_PRODUCT_OPTIONS = {
+_SMALL_PRODUCT_OPTIONS: dict[str, str | int] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
@@ -38,14 +42,23 @@ _SMALL_PRODUCT = 2**23  # Multiplications.
 _RESERVED = ("run", "seed", "update", "env_steps")
 
 
-def run_inputs(runs: Sequence[Run], placement: Placement) -> tuple[Any, Array]:
-    """All that differs between the runs of a program: their floats and their seeds."""
+class Inputs(NamedTuple):
+    """All that differs between the runs of a program."""
+
+    config: RunConfig
+    seed: ArrayLike
+    env_floats: parameters.Values
+
+
+def run_inputs(runs: Sequence[Run], placement: Placement) -> Inputs:
+    """With a row for each run."""
     configs = jax.tree.map(lambda *floats: np.array(floats, np.float32), *(run.config for run in runs))
     seeds = np.array([run.seed for run in runs], np.uint32)
-    return jax.tree.map(lambda rows: placement.put(rows, BY_RUN), (configs, seeds))
+    env_floats = jax.tree.map(lambda *rows: np.stack(rows), *(run.env_floats for run in runs))
+    return jax.tree.map(lambda rows: placement.put(rows, BY_RUN), Inputs(configs, seeds, env_floats))
 
 
-def compile_soon(lowered: Any, **cpu_options: Any) -> Future:
+def compile_soon(lowered: Lowered, **cpu_options: str | int) -> Future:
     """Compile in the background, while the next function is traced. The user's XLA_FLAGS go over our options."""
     wanted = CPU_OPTIONS | cpu_options if jax.default_backend() == "cpu" else {}
     options = {name: value for name, value in wanted.items() if name not in os.environ.get("XLA_FLAGS", "")}
@@ -53,12 +66,12 @@ def compile_soon(lowered: Any, **cpu_options: Any) -> Future:
 
 
 @contextlib.contextmanager
-def tracing(algorithm: Algorithm, config: Any, function: str) -> Iterator[None]:
+def tracing(algorithm: Algorithm, config: RunConfig, function: str) -> Iterator[None]:
     with training.precision(config), algorithm.source.running(f"tracing {function}()"):
         yield
 
 
-def state_template(algorithm: Algorithm, run: Run) -> Any:
+def state_template(algorithm: Algorithm, run: Run) -> PyTree:
     """The shapes of one unsplit run's state."""
     with tracing(algorithm, run.config, "init"):
         return jax.eval_shape(lambda: algorithm.file.init(run.config, run.env, jax.random.key(0)))
@@ -67,11 +80,12 @@ def state_template(algorithm: Algorithm, run: Run) -> Any:
 class Trainer:
     """`jit(shard_map(vmap(loop(update))))`. A chunk's length is an argument, so every chunk uses one compilation."""
 
-    def __init__(self, algorithm: Algorithm, run: Run, template: Any, placement: Placement) -> None:
+    def __init__(self, algorithm: Algorithm, run: Run, template: PyTree, placement: Placement) -> None:
         self.algorithm, self.run, self.template, self.placement = algorithm, run, template, placement
         self.longest_chunk = int(np.clip(2**15 // placement.width, 8, 256))
         self.metric_names: list[str] = []  # Known once `update` has been traced.
         self.shapes = jax.eval_shape(flat_state.flatten, template)
+        self.env_of = run.program_env()
         self.specs = self._specs()
         inputs = run_inputs([run], placement)
         init = self._mapped(self._init_one, (), self.specs)
@@ -99,31 +113,40 @@ class Trainer:
         memory = self._advance.result().memory_analysis()
         return memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes if memory else 0
 
-    def init(self, inputs: Any) -> Arrays:
+    def init(self, inputs: Inputs) -> Arrays:
         return self._init.result()(inputs)
 
     def put(self, state: Arrays) -> Arrays:
         return {name: self.placement.put(state[name], spec) for name, spec in self.specs.items()}
 
-    def advance(self, inputs: Any, state: Arrays, start: int, count: int) -> tuple[Arrays, Array, Array]:
+    def advance(self, inputs: Inputs, state: Arrays, start: int, count: int) -> tuple[Arrays, Array, Array]:
         """Run `count` updates, using up `state`.
 
         Gives the new state, the metrics as [runs, longest_chunk, metrics], and whether each update ended finite.
         """
         return self._advance.result()(inputs, state, np.array([start, count], np.int32))
 
-    def _mapped(self, one_run: Callable[..., Any], more_specs: tuple[Any, ...], out_specs: Any) -> Any:
+    def _mapped(self, one_run: Callable[..., PyTree], more_specs: tuple[PyTree, ...], out_specs: PyTree) -> Wrapped:
         over_runs = jax.vmap(one_run, in_axes=(0, 0, None) if more_specs else 0)
         mapped = jax.shard_map(
             over_runs, mesh=self.placement.mesh, in_specs=(BY_RUN, *more_specs), out_specs=out_specs, check_vma=False
         )
         return jax.jit(mapped, donate_argnums=1 if more_specs else ())
 
-    def _init_one(self, inputs: tuple[Any, Array]) -> Arrays:
-        config, seed = inputs
-        with tracing(self.algorithm, config, "init"):
-            key = training.init_key(jax.random.key(seed))
-            state = self.algorithm.file.init(config, self.run.env, key)
+    def _training(self, inputs: Inputs) -> training.Training:
+        """As from `make_train`, with a clear message for an `update` that breaks the contract."""
+
+        def update(config: RunConfig, env: Env, state: PyTree, key: Array, iteration: Array) -> tuple[PyTree, Metrics]:
+            before = flat_state.flatten(state)
+            return checked_update(
+                self.algorithm, before, self.algorithm.file.update(config, env, state, key, iteration)
+            )
+
+        return training.Training(inputs.config, self.env_of(inputs.env_floats), self.algorithm.file.init, update)
+
+    def _init_one(self, inputs: Inputs) -> Arrays:
+        with tracing(self.algorithm, inputs.config, "init"):
+            state = self._training(inputs).init(jax.random.key(inputs.seed))
         self.template = flat_state.shapes(state)  # Now of one device's part.
         return flat_state.flatten(state)
 
@@ -132,40 +155,34 @@ class Trainer:
         specs = dict.fromkeys(self.shapes, BY_RUN)
         if self.placement.split > 1:
             over_devices = jax.vmap(self._init_one, None, axis_name=devices.AXIS, axis_size=self.placement.split)
-            for name, part in jax.eval_shape(lambda: over_devices((self.run.config, jnp.uint32(0)))).items():
+            inputs = Inputs(self.run.config, np.uint32(0), self.run.env_floats)
+            for name, part in jax.eval_shape(lambda: over_devices(inputs)).items():
                 sizes = zip(self.shapes[name].shape, part.shape[1:], strict=True)
                 specs[name] = PartitionSpec(RUNS, *(None if whole == own else devices.AXIS for whole, own in sizes))
         return specs
 
-    def _advance_one(self, inputs: tuple[Any, Array], state: Arrays, chunk: Array) -> tuple[Arrays, Array, Array]:
+    def _advance_one(self, inputs: Inputs, state: Arrays, chunk: Array) -> tuple[Arrays, Array, Array]:
         is_simulator = {name: "episode/state" in name for name in state}
         update = kernels.without_unread(self._update_one, is_simulator, state, inputs, chunk[0])
 
         def body(index: Array, carry: tuple[Arrays, Array, Array]) -> tuple[Arrays, Array, Array]:
             state, row = update(carry[0], inputs, chunk[0] + index)
-            return state, carry[1].at[index].set(row), carry[2].at[index].set(_is_finite(state))
+            return state, carry[1].at[index].set(row), carry[2].at[index].set(is_finite(state))
 
         logs = jnp.zeros((self.longest_chunk, len(self.metric_names))), jnp.ones(self.longest_chunk, bool)
         return jax.lax.fori_loop(0, chunk[1], body, (state, *logs))
 
-    def _update_one(self, before: Arrays, inputs: tuple[Any, Array], iteration: Array) -> tuple[Arrays, Array]:
-        config, seed = inputs
-        with tracing(self.algorithm, config, "update"):
-            state, key = (
-                flat_state.unflatten(self.template, before),
-                training.update_key(jax.random.key(seed), iteration),
-            )
-            config, state, logged = training.before_update(config, self.run.env, state, iteration)
-            result = self.algorithm.file.update(config, self.run.env, state, key, iteration)
-        if runtime(self.run.env).curriculum and "difficulty" not in logged:
+    def _update_one(self, before: Arrays, inputs: Inputs, iteration: Array) -> tuple[Arrays, Array]:
+        with tracing(self.algorithm, inputs.config, "update"):
+            state = flat_state.unflatten(self.template, before)
+            state, metrics = self._training(inputs).run(state, jax.random.key(inputs.seed), iteration, 1)
+        if runtime(self.run.env).curriculum and "difficulty" not in metrics:
             raise self.algorithm.refusal("a curriculum needs its State to hold a Batch of environments that run on.")
-        state, metrics = checked_update(self.algorithm, before, result)
-        metrics = metrics | logged
         self.metric_names = ordered(metrics)
         return flat_state.flatten(state), _row([metrics[name] for name in self.metric_names])
 
 
-def _row(scalars: Sequence[Any]) -> Array:
+def _row(scalars: Sequence[ArrayLike]) -> Array:
     """As `jnp.array`, for which XLA would compile a function for each scalar."""
     row = jnp.zeros(len(scalars), jnp.float32)
     for index, x in enumerate(scalars):
@@ -173,7 +190,7 @@ def _row(scalars: Sequence[Any]) -> Array:
     return row
 
 
-def checked_update(algorithm: Algorithm, before: Arrays, result: Any) -> tuple[Any, dict[str, Any]]:
+def checked_update(algorithm: Algorithm, before: Arrays, result: Any) -> tuple[PyTree, Metrics]:
     if problem := _update_problem(before, result):
         raise algorithm.refusal(f"update() {problem}")
     return result
@@ -194,14 +211,14 @@ def _update_problem(before: Arrays, result: Any) -> str | None:
     return None
 
 
-def _is_finite(state: Arrays) -> Array:
+def is_finite(state: Arrays) -> Array:
     """Only the weights are judged, where the state names them: an environment may hold infinities by design."""
     weights = [*flat_state.under(state, "actor").values(), *flat_state.under(state, "critic").values()]
     watched = weights or [x for name, x in state.items() if not name.startswith("envs/")]
     return jnp.isfinite(jnp.concatenate([x.ravel().astype(jnp.float32) for x in watched])).all()
 
 
-def ordered(metrics: dict[str, Any]) -> list[str]:
+def ordered(metrics: Iterable[str]) -> list[str]:
     """The return and its terms first, and each group's metrics last."""
     return sorted(
         metrics,

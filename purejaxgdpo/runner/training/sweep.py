@@ -20,7 +20,7 @@ from purejaxgdpo.runner.storage.checkpoints import Wave
 from purejaxgdpo.runner.storage.folder import Folder
 from purejaxgdpo.runner.storage.schema import Summary
 from purejaxgdpo.runner.storage.stored import Stored
-from purejaxgdpo.runner.training import borrowing, extending, hosts, teachers
+from purejaxgdpo.runner.training import borrowing, extending, hosts, teachers, weights_table
 from purejaxgdpo.runner.training.waves import Sweep, counted
 from purejaxgdpo.user_code import Project
 
@@ -38,10 +38,11 @@ def start(wanted: Experiment, folder: Folder) -> Summary:
     plan = teachers.attached(plan, taught_by)
     first = plan.runs[0]
     with training.precision(first.config):
-        understood = briefing.table(
-            first.env, first.task, is_chosen="task" in map(plain, (*wanted.config, *wanted.grid))
-        )
+        own = wanted.of_method(first.method)
+        understood = briefing.table(first.env, first.task, is_chosen="task" in map(plain, (*own.config, *own.grid)))
         hosts.say(f"The environment, as understood:\n{understood}")
+    if groups := weights_table.of(plan):
+        hosts.say(f"The reward groups and their weights:\n{groups}")
     if runtime(first.env).on_warp and jax.default_backend() == "cpu":
         hosts.say('On a CPU, MuJoCo Warp is far slower than the kernel, which needs a model with impl = "jax".')
     _warn_of_few_updates(plan)
@@ -83,7 +84,7 @@ def resume(folder: Folder, total_steps: int | None = None) -> Summary:
             cleanup.callback(folder.lock().release)
             waves = checkpoints.resumable(folder)
             if total_steps is not None:
-                Stored(folder, to_train=True).algorithm()  # Nothing is changed for a run that can't go on.
+                Stored(folder, to_train=True).algorithms()  # Nothing is changed for a run that can't go on.
                 extending.extend(folder, waves, total_steps)
             extending.restore_experiment(folder)
             return waves

@@ -4,7 +4,6 @@ import contextlib
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from purejaxgdpo.envs.rollout import restarts
 from purejaxgdpo.runner.evaluation import scoring
 from purejaxgdpo.runner.evaluation.player import Player
 from purejaxgdpo.runner.experiment.plan import Plan
+from purejaxgdpo.runner.logging import csv_log
 from purejaxgdpo.runner.logging.outputs import Outputs
 from purejaxgdpo.runner.logging.progress import Progress
 from purejaxgdpo.runner.storage import flat_state
@@ -35,12 +35,12 @@ class WaveLoop:
         trainer: program.Trainer,
         player: Callable[[], Player],
         policies: PolicyState,
-        outputs: Any,
+        outputs: Outputs,
     ) -> None:
         """The `player` is made at its first call, so that the first updates need not wait for it."""
         self.settings, self.wave, self.trainer = plan.experiment, wave, trainer
-        self.player, self.policies, self.algorithm = player, policies, plan.algorithm
-        self.outputs: Outputs = outputs
+        self.player, self.policies, self.algorithm = player, policies, trainer.algorithm
+        self.outputs = outputs
         self.runs = [plan.runs[index] for index in wave.runs]
         self.inputs = program.run_inputs(self.runs, trainer.placement)
         self.updates, self.batch = self.runs[0].updates, self.runs[0].steps_per_update
@@ -119,12 +119,6 @@ class WaveLoop:
         count = self.settings.evaluations
         return -(-(update * count // self.updates + 1) * self.updates // count)
 
-    def _keys(self, updates: np.ndarray) -> np.ndarray:
-        """[updates, runs, 4], as `csv_log.KEYS`. Steps are counted here, in 64 bits."""
-        ids, seeds = np.array([(run.id, run.seed) for run in self.runs], np.int64).T
-        updates = updates.astype(np.int64)[:, None]
-        return np.stack(np.broadcast_arrays(ids, seeds, updates, updates * self.batch), axis=-1)
-
     def _record(self, count: int, metrics: np.ndarray, finite: np.ndarray) -> np.ndarray:
         """Note a chunk's divergences and queue its rows. A diverged run's last row is the one where it happened."""
         wave = self.wave
@@ -135,7 +129,7 @@ class WaveLoop:
         ends = np.array([update or self.updates for update in wave.diverged_at])
         alive = updates[:, None] <= ends
         logged = alive & ((updates[:, None] % self.settings.log_every == 0) | (updates[:, None] == ends))
-        self.unwritten = self._keys(updates)[logged], metrics[logged]
+        self.unwritten = csv_log.keys(self.runs, updates)[logged], metrics[logged]
         wave.update += count
         return metrics[alive]
 
@@ -151,10 +145,8 @@ class WaveLoop:
         """Gives each run's entry in summary.json."""
         shares = preferences.shares(self.policies.preference_space, None)
         wave, scores = self.wave, scoring.scores(self.player(), self.runs, state, shares, self._stop_if_asked)
-        alive = np.array(wave.diverged_at) == 0
-        names = [name for name in scores[0] if not name.startswith(scoring.UNLOGGED)]
-        keys, values = self._keys(np.array([wave.update]))[0], np.array([[x[name] for name in names] for x in scores])
-        hosts.on_writer(lambda: self.outputs.log_evaluation(keys[alive], names, values[alive]))
+        keys = csv_log.keys(self.runs, np.array([wave.update]))[0]
+        hosts.on_writer(lambda: self.outputs.log_evaluation(keys, scores, wave))
         results = list(map(scoring.result, self.runs, [wave.update] * len(scores), wave.diverged_at, scores))
         hosts.on_writer(lambda: self.outputs.keep(wave, results, {x: state[x] for x in self.policies.shapes}))
         return results

@@ -32,11 +32,11 @@ class Sweep:
     def __init__(self, plan: Plan, folder: Folder, borrowed: tuple[flat_state.Arrays, Any], is_new: bool) -> None:
         self.plan, self.folder = plan, folder
         firsts = [runs[0] for runs in plan.programs]
-        self.templates = [program.state_template(plan.algorithm, run) for run in firsts]
+        self.templates = [program.state_template(plan.algorithms[run.method], run) for run in firsts]
         for run, template in zip(firsts, self.templates, strict=True):
-            if is_new and not plan.algorithm.is_built_in:
-                audit.check_steps(plan.algorithm, run, template)
-        self.policies = [PolicyState(plan.algorithm, run) for run in firsts]
+            if is_new and not plan.algorithms[run.method].is_built_in:
+                audit.check_steps(plan.algorithms[run.method], run, template)
+        self.policies = [PolicyState(plan.algorithms[run.method], run) for run in firsts]
         self.splits = [self._split(runs, is_new) for runs in plan.programs]
         self.borrowed = [
             borrowing.fitting(plan, run, jax.eval_shape(flat_state.flatten, like), *borrowed) if borrowed[0] else {}
@@ -69,7 +69,7 @@ class Sweep:
         return self.plan.experiment
 
     def _split(self, runs: list[Run], is_new: bool) -> int:
-        wanted, algorithm = self.settings.devices_per_run, self.plan.algorithm
+        wanted, algorithm = self.settings.devices_per_run, self.plan.algorithms[runs[0].method]
         if not is_new and wanted and placement.split_problem(runs[0], wanted):
             wanted = None  # Resumed on other devices.
         split = placement.choose_split(runs[0], len(runs), wanted)
@@ -95,17 +95,17 @@ class Sweep:
             hosts.on_writer(lambda: outputs.catch_up(waves))
             if not is_over:
                 self._train_the_rest(waves, outputs)
-            summary = self._conclude(waves)
+            concluded = self._conclude(waves)
             while left := hosts.on_writer(lambda: outputs.backlog(seconds=30)):
                 hosts.say(
                     f"All is saved. Weights & Biases has {counted(left, 'run')} to go; `resume` can send them too."
                 )
-        return summary
+        return concluded
 
     def _conclude(self, waves: list[Wave]) -> Summary:
-        return hosts.on_writer(lambda: write_summary(self.folder, self._summary(waves)))
+        return hosts.on_writer(lambda: write_summary(self.folder, summary(self.plan, waves)))
 
-    def _train_the_rest(self, waves: list[Wave], outputs: Any) -> None:
+    def _train_the_rest(self, waves: list[Wave], outputs: Outputs) -> None:
         hosts.on_writer(lambda: migration.commit(self.folder))
         hosts.on_writer(lambda: outputs.rewind(waves))
         for wave in waves:
@@ -140,12 +140,13 @@ class Sweep:
             *([f"each run split over {max(self.splits)}"] if max(self.splits) > 1 else []),
         ]
         algorithm, env = aliases.reveal((self.settings.algorithm, self.settings.env))
+        algorithm = counted(len(self.settings.methods), "method") if self.settings.methods else algorithm
         hosts.say(f"{algorithm} on {env}: {', '.join(facts)}. Writing to {self.folder.path}")
         for wave in saved:
             if wave.results is None:
                 hosts.say(f"Resuming {counted(len(wave.runs), 'run')} from update {wave.update}.")
 
-    def _new_wave(self, index: int, waiting: list[int], waves: list[Wave], outputs: Any) -> Wave:
+    def _new_wave(self, index: int, waiting: list[int], waves: list[Wave], outputs: Outputs) -> Wave:
         """Train the next runs of a program. If they don't fit after all, try half as many."""
         number = next(n for n in itertools.count() if all(wave.number != n for wave in waves))
         while True:
@@ -160,7 +161,7 @@ class Sweep:
             self.sizes[index] = (self.sizes[index] + 1) // 2
             hosts.say(f"That is too much for the memory. Going on in waves of {self.sizes[index]}.")
 
-    def _train(self, wave: Wave, outputs: Any) -> None:
+    def _train(self, wave: Wave, outputs: Outputs) -> None:
         index = self.plan.runs[wave.runs[0]].program
         began = time.monotonic()
         size = wave.width or self.sizes[index]
@@ -183,7 +184,7 @@ class Sweep:
         loop.train(state)
 
     def _compile(self, run: Run, size: int) -> tuple[program.Trainer, Callable[[], Player]]:
-        algorithm, where = self.plan.algorithm, placement.place(size, self.splits[run.program])
+        algorithm, where = self.plan.algorithms[run.method], placement.place(size, self.splits[run.program])
         if (run.program, where.width) not in self.compiled:
             which = f" program {run.program + 1} of {len(self.sizes)}" if len(self.sizes) > 1 else ""
             hosts.say(f"Compiling{which}...")
@@ -195,19 +196,20 @@ class Sweep:
             self.compiled = {(run.program, where.width): (trainer, player)}  # Earlier programs are done with.
         return self.compiled[run.program, where.width]
 
-    def _summary(self, waves: list[Wave]) -> Summary:
-        runs = sorted((result for wave in waves for result in wave.results or []), key=lambda result: result["id"])
-        train_seconds = sum(wave.train_seconds for wave in waves)
-        return {
-            "format": migration.FORMAT,
-            "algorithm": self.settings.algorithm,
-            "env": self.settings.env,
-            "compilations": len({(self.plan.runs[wave.runs[0]].program, wave.width) for wave in waves}),
-            "compile_seconds": round(sum(wave.compile_seconds for wave in waves), 3),
-            "train_seconds": round(train_seconds, 3),
-            "steps_per_second": round(sum(result["env_steps"] for result in runs) / train_seconds),
-            "runs": runs,
-        }
+
+def summary(plan: Plan, waves: list[Wave]) -> Summary:
+    runs = sorted((result for wave in waves for result in wave.results or []), key=lambda result: result["id"])
+    train_seconds = sum(wave.train_seconds for wave in waves)
+    return {
+        "format": migration.FORMAT,
+        "algorithm": plan.experiment.algorithm,
+        "env": plan.experiment.env,
+        "compilations": len({(plan.runs[wave.runs[0]].program, wave.width) for wave in waves}),
+        "compile_seconds": round(sum(wave.compile_seconds for wave in waves), 3),
+        "train_seconds": round(train_seconds, 3),
+        "steps_per_second": round(sum(result["env_steps"] for result in runs) / train_seconds) if train_seconds else 0,
+        "runs": runs,
+    }
 
 
 def counted(count: int, thing: str) -> str:

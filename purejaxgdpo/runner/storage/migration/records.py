@@ -27,9 +27,12 @@ _OPTIONAL_IN_FORMAT_1 = ("warmup_steps", "primary", "drift_ratio")
 
 
 def record(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
-    if stored["format"] == FORMAT:
-        return stored
     new = _as_format_3(stored, folder) if stored["format"] < 3 else dict(stored)
+    for reading in filter(None, (program["reading"] for program in new["programs"])):
+        for unread in ("as_format_1", "as_is"):
+            reading.pop(unread, None)
+    if stored["format"] == FORMAT:
+        return new
     return new | {"format": FORMAT, "built_in": new["built_in"] or _built_in(new, folder), "before_format_4": True}
 
 
@@ -78,8 +81,6 @@ def _program(program: dict[str, Any], config: Mapping[str, Any], built_in: str |
     new["policy"] = {"actor": _usual_actor(config)} if built_in else None
     if described := new["environment"]:
         new["environment"] = {"task": ["*"], "categories": {}, "remainder": None, "metrics": []} | described
-    if new["reading"]:
-        new["reading"] = {name.replace("as_format_1", "as_is"): x for name, x in new["reading"].items()}
     return new
 
 
@@ -94,7 +95,7 @@ def experiment(table: Mapping[str, Any]) -> Mapping[str, Any]:
     """A run folder's experiment.toml, which names no `format` and every setting, keeps the objective that it had."""
     if "format" in table or not table.keys() >= _ALWAYS_WRITTEN or "matmul_precision" not in table.get("config", ()):
         return table
-    return {**table, "config": objective(table["algorithm"], table["config"])}
+    return {**table, "format": 2, "config": objective(table["algorithm"], table["config"])}
 
 
 def objective(algorithm: str | None, config: Mapping[str, Any]) -> dict[str, Any]:
