@@ -11,6 +11,7 @@ from helpers import PROBES, ROOT, SMALL, cli, flat, summary, sweep, train, train
 
 from purejaxgdpo import InputError, envs
 from purejaxgdpo.algorithms import gdpo
+from purejaxgdpo.core import training
 from purejaxgdpo.envs import briefing, task_terms
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import plan
@@ -136,15 +137,17 @@ def test_a_weight_changes_only_what_it_names(table, groups, weights):
 
 
 @pytest.mark.parametrize("is_forked", [False, True])
-def test_fixed_weights_start_from_the_tasks_own(is_forked, tmp_path):
+def test_fixed_weights_start_from_the_tasks_own_only_where_one_of_its_groups_is_named(is_forked, tmp_path):
     source = (ROOT / "purejaxgdpo" / "algorithms" / "gdpo.py").read_text("utf-8")
     (tmp_path / "fork.py").write_text(source.replace('"] = "auto"', '"] = "fixed"'), "utf-8")
-    config = config_of(algorithm=str(tmp_path / "fork.py")) if is_forked else config_of(config={"weighting": "fixed"})
-    assert (config.weighting, set(config.groups), config.group_weights) == ("fixed", set(BY_HAND), BY_HAND)
+    algorithm, fixed = (str(tmp_path / "fork.py"), {}) if is_forked else ("gdpo", {"weighting": "fixed"})
+    plain, named = (config_of(algorithm=algorithm, config=fixed | x) for x in ({}, {"group_weights": {"task": 1}}))
+    assert (plain.weighting, plain.groups, plain.group_weights) == ("fixed", {}, {})
+    assert (named.weighting, set(named.groups), named.group_weights) == ("fixed", set(BY_HAND), BY_HAND)
 
 
-def test_a_setting_that_auto_makes_idle_gets_a_notice():
-    with pytest.warns(UserWarning, match="only side group, effort has no use for a priority"):
+def test_a_setting_that_auto_makes_idle_is_refused_and_one_that_it_weakens_gets_a_notice():
+    with pytest.raises(InputError, match="it is the only side group"):
         config_of(config={"group_weights": {"effort": 0.5}})
     with pytest.warns(UserWarning, match="undo any normalization"):
         config_of(config={"normalization": "shared"})

@@ -37,7 +37,7 @@ def test_two_folders_one_still_going_with_names_that_stay_text(finished, tmp_pat
     page, files = (tmp_path / "out" / "report.html").read_text("utf-8"), tmp_path / "out" / "report_files"
     assert "has not finished" in page and "Too few seeds" in page and "Probability of improvement" in page
     assert "<img src=x>" not in page and "&lt;img src=x&gt;" in page and "://" not in page
-    assert page.count("<figure>") == len(list(files.glob("*.png"))) == 4
+    assert page.count("<figure>") == len(list(files.glob("*.png"))) == 5
     table = pd.read_csv(files / "returns.csv")
     assert table["method"].tolist() == ["run", f"'{name}"]
     assert table["energy"][0] == pytest.approx(np.mean([run["rewards"]["energy"] for run in summary(finished)["runs"]]))

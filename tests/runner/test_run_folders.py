@@ -14,7 +14,7 @@ import purejaxgdpo
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.evaluation import player
 from purejaxgdpo.runner.storage import stored_settings
-from purejaxgdpo.runner.storage.folder import Folder
+from purejaxgdpo.runner.storage.folder import FORMAT, Folder
 from purejaxgdpo.runner.training import pacing
 
 

@@ -85,7 +85,9 @@ def _of_groups(method: Method) -> Figure:
 
 
 def _use_log_scale(axes: Sequence[Axes]) -> None:
-    if all(any(np.any(np.asarray(line.get_ydata()) > 0) for line in axis.lines) for axis in axes):
-        for axis in axes:
-            axis.set_yscale("log")
-            axis.yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())  # The usual one needs math.
+    """The means decide the range, since an interval may reach down to 0."""
+    means = np.concatenate([[], *(np.asarray(line.get_ydata(), float) for axis in axes for line in axis.lines)])
+    positive = means[means > 0]
+    for axis in axes if positive.size else ():
+        axis.set(yscale="log", ylim=(positive.min() / 2, positive.max() * 2))
+        axis.yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())  # The usual one needs math.
