@@ -15,6 +15,7 @@ import pandas as pd
 from purejaxgdpo.analysis import labels, spreadsheets
 from purejaxgdpo.core.errors import InputError, plain
 from purejaxgdpo.core.settings import Point, Target
+from purejaxgdpo.legged import is_model
 from purejaxgdpo.runner.storage import stored_settings
 from purejaxgdpo.runner.storage.folder import Folder, figures
 from purejaxgdpo.runner.storage.schema import Program, Record, Result, RunEntry
@@ -56,7 +57,7 @@ class Method:
     @property
     def task(self) -> str:
         """The environment's name, with a user's file shown without its folders."""
-        return Path(self.env).name if ":" in self.env else self.env
+        return Path(self.env).name if ":" in self.env or is_model(self.env) else self.env
 
     @property
     def returns(self) -> list[str]:

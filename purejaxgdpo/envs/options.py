@@ -26,6 +26,7 @@ class Options(NamedTuple):
     mirror: bool | None = None  # None: where the environment declares one.
     menagerie: str | None = None
     real: conditions.Conditions = conditions.Conditions()  # Several options, under their own names.
+    given: Mapping[str, Any] = {}  # No option: those of ours that were typed, as they were.
     stored: Mapping[str, Any] | None = None  # No option: the entry in run.json of a run that is being rebuilt.
 
     @property
@@ -34,7 +35,7 @@ class Options(NamedTuple):
         return self.stored is not None and self.stored.get("as_is", False)
 
 
-COMMON = (*Options._fields[1:-2], *conditions.NAMES)
+COMMON = (*Options._fields[1:-3], *conditions.NAMES)
 _YIELDING = (*conditions.NAMES, "mirror", "menagerie", "endings")  # An environment that has such an option keeps it.
 
 
@@ -80,6 +81,7 @@ def _resolved(typed: Mapping[str, Any], maker: Maker, passed_on: Collection[str]
         name, dot, entry = key.partition(".")
         entries = common[plain(name)] if isinstance(common.get(plain(name)), Mapping) else {}
         common[plain(name)] = {**entries, entry: value} if dot else value
+    given = dict(common)
     real = conditions.option({name: common.pop(name) for name in conditions.NAMES if name in common})
     randomize = randomization.option(common.pop("randomize", {}))
     terms = _terms(common.pop("terms")) if "terms" in common else None
@@ -94,7 +96,8 @@ def _resolved(typed: Mapping[str, Any], maker: Maker, passed_on: Collection[str]
     names = dict.fromkeys([*maker.defaults, *COMMON, *filter(maker.is_exact, own)])
     own = match_keys(own, names, "environment option")
     own = {name: _like(maker.defaults.get(name), value, f"env_options.{name}") for name, value in own.items()}
-    return Options(own, **counts, **chosen, randomize=randomize or None, terms=terms, critic_only=hidden, real=real)
+    chosen |= {"randomize": randomize or None, "terms": terms, "critic_only": hidden}
+    return Options(own, **counts, **chosen, real=real, given=given)
 
 
 def _names(value: Any, option: str) -> tuple[str, ...]:

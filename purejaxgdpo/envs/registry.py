@@ -15,7 +15,7 @@ from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError, match, plain
 from purejaxgdpo.core.settings import is_traced
 from purejaxgdpo.envs import endings, mirrors, observations, user_file
-from purejaxgdpo.envs.adapters import brax_tasks, menagerie, playground_adapter
+from purejaxgdpo.envs.adapters import brax_tasks, joystick_adapter, menagerie, playground_adapter
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.options import COMMON, Maker, Options, resolve
 from purejaxgdpo.envs.probe import reading
@@ -23,6 +23,7 @@ from purejaxgdpo.envs.probe.terms import with_named_terms
 from purejaxgdpo.envs.protocol import Env, EnvLike, check_critic_only, run_with
 from purejaxgdpo.envs.sim2real import conditions, parameters
 from purejaxgdpo.envs.wrappers import innermost, with_action_repeat, with_attributes, with_runtime
+from purejaxgdpo.legged import is_model
 
 SCRIPT = "script/"  # How the name begins of an environment that was given as an object.
 _FAMILIES = ("brax", "task", "gymnax", "playground")
@@ -54,6 +55,8 @@ def terms(name: str) -> tuple[str, ...]:
 
 def located(name: str, base: Path) -> str:
     """`file.py:function` or `package.module:function` with the file's whole path. An installed one keeps its name."""
+    if is_model(name):
+        return str((base / Path(name).expanduser()).resolve())
     if name.endswith(".py"):
         raise InputError(f"Name the function that builds the environment too, as in {name}:make.")
     place, colon, function = (part.strip() for part in name.rpartition(":"))
@@ -66,7 +69,12 @@ def located(name: str, base: Path) -> str:
 
 
 def file_and_function(name: str) -> tuple[Path, str] | None:
-    """The two parts of a user's environment, or None for a built-in one and for one from an installed package."""
+    """The two parts of a user's environment, or None for a built-in one and for one from an installed package.
+
+    A model file has no function.
+    """
+    if is_model(name):
+        return Path(located(name, Path.cwd())), ""
     file, colon, function = located(name, Path.cwd()).rpartition(":")
     return (Path(file), function) if colon and Path(file).is_absolute() else None
 
@@ -88,8 +96,8 @@ def canonical(name: str) -> str:
 def make(source: EnvLike, /, **options: Any) -> Env:
     """An environment from its name, from an object of any API that we take, or from a function that gives one.
 
-    A name is `brax/NAME`, `gymnax/NAME`, `playground/NAME`, `task/NAME`, `file.py:function` or `module:function`. A
-    gymnax environment may come as `(env, params)`.
+    A name is `brax/NAME`, `gymnax/NAME`, `playground/NAME`, `task/NAME`, `file.py:function` or `module:function`, or
+    a legged robot's MJCF or URDF file. A gymnax environment may come as `(env, params)`.
 
     Every environment takes `action_repeat`, `max_steps`, `terms`, `critic_only`, `endings`, `kernel`,
     `physics_precision`, `mirror` and the fields of `conditions.Conditions`. Physics takes `randomize`, and Playground's
@@ -147,7 +155,8 @@ def find(name: str, open_file: Callable[[Path], user_code.Source] = user_code.or
             "`load_policy` need no environment. For the others, build it from a name, such as file.py:function."
         )
     if parts := file_and_function(name):
-        maker = user_file.maker(open_file(parts[0]), parts[1])
+        file, function = open_file(parts[0]), parts[1]
+        maker = user_file.maker(file, function) if function else joystick_adapter.maker(file)
     elif ":" in name:
         maker = user_file.installed_maker(*canonical(name).split(":"))
     else:
@@ -199,16 +208,21 @@ def build(name: str, maker: Maker, typed_options: Mapping[str, Any], stored: Map
         raise InputError(f"{name} refuses the options {options.own}: {error}") from error
     if options.randomize and not getattr(innermost(env), "randomizer", None):
         raise InputError(f"randomize is for Brax and Playground environments, and {name} is neither.")
-    env = conditions.apply(with_action_repeat(env, options.action_repeat), options.real)
+    real, task = options.real, joystick_adapter.task_of(env)
+    if task:
+        real = conditions.option(
+            {x: value for x, value in (task.conditions | dict(options.given)).items() if x in conditions.NAMES}
+        )
+    env = conditions.apply(with_action_repeat(env, options.action_repeat), real)
     if options.kernel:
         kernel_use.build(env)  # Says now if there can be none.
     if stored is not None:
         env = mirrors.mirrored(env, check=False) if stored.get("mirror") else env
     elif options.mirror or (options.mirror is None and mirrors.declaration(env)):
-        env = mirrors.mirrored(env, check=not is_built_in(name))  # The tests check the built-in ones.
+        env = mirrors.mirrored(env, check=not (task or is_built_in(name)))  # The tests check our own.
     run_with(env, name=name, options=typed_options)
     return env
 
 
 def is_built_in(name: str) -> bool:
-    return ":" not in name and not name.startswith(SCRIPT)
+    return not (":" in name or name.startswith(SCRIPT) or is_model(name))

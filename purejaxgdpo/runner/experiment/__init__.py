@@ -22,6 +22,7 @@ from purejaxgdpo.core.settings import (
     field_types,
     refuse_decimal_commas,
 )
+from purejaxgdpo.legged import is_model
 from purejaxgdpo.runner.storage.migration import records as migration
 from purejaxgdpo.user_code import aliases
 
@@ -122,7 +123,7 @@ def from_table(table: Mapping[str, Any], base: Path) -> Experiment:
     }
     paths = {key: str(_absolute(path, base)) for key, path in paths.items()}
     paths["algorithm"] = _located_algorithm(experiment.algorithm, base)
-    if ":" in experiment.env:
+    if ":" in experiment.env or is_model(experiment.env):
         from purejaxgdpo.envs import registry  # Late, so that `--help` need not wait for JAX.
 
         paths["env"] = registry.located(experiment.env, base)

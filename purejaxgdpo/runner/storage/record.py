@@ -65,7 +65,7 @@ def to_share(plan: Plan) -> tuple[Plan, dict[Project, Aliases]]:
         methods = map(settings.of_method, plan.algorithms)
         options = jax.tree.leaves([[method.env_options, method.grid] for method in methods])
         names = projects[source.project] = code_copies.aliases_for(source.project, options)
-        env = f"{names.of(parts[0])}:{parts[1]}"
+        env = f"{names.of(parts[0])}:{parts[1]}".removesuffix(":")
 
     def stored_name(algorithm: Algorithm) -> str:
         if not algorithm.name.endswith(".py"):

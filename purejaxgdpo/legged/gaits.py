@@ -1,0 +1,46 @@
+"""A gait: when each foot swings, and how high."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from purejaxgdpo.core.errors import InputError, match, match_keys
+from purejaxgdpo.core.settings import Positive, coerce
+
+GRAVITY = 9.81
+# A foot's phase, in strides, from its pair's place from the front and whether it is on the right.
+_PATTERNS = {
+    "trot": lambda pair, is_right: (pair + is_right) / 2,
+    "pace": lambda pair, is_right: is_right / 2,
+    "bound": lambda pair, is_right: pair / 2,
+    "pronk": lambda pair, is_right: 0 * pair,
+}
+
+
+class Gait(NamedTuple):
+    pattern: str
+    phases: np.ndarray  # Each foot swings for the half of a stride after its phase.
+    frequency: float  # Strides in a second.
+    lift: float  # The height of a swing, in metres.
+
+
+def of(places: np.ndarray, height: float, chosen: str | float | Mapping[str, str | float] | None) -> Gait:
+    """From the feet's `places` [N, 3]. `chosen` is a pattern, a frequency, or a table of those and the lift."""
+    if not isinstance(chosen, Mapping):
+        chosen = {} if chosen is None else {"pattern" if isinstance(chosen, str) else "frequency": chosen}
+    chosen = match_keys(chosen, Gait._fields[:1] + Gait._fields[2:], "entry of gait:")
+    pattern = match(chosen.get("pattern", "trot"), _PATTERNS, "gait")
+
+    is_right = places[:, 1] < places[:, 1].mean()
+    if len(places) == 2 and np.ptp(places[:, 1]) < np.ptp(places[:, 0]):
+        raise InputError("Its feet stand one behind the other. The robot must face along x, with y to its left.")
+    pairs = np.sum((places[:, 0] > places[:, :1]) & (is_right == is_right[:, None]), axis=1)
+    lift = max(0.2 * math.sqrt(0.27 * height), height / 6 if len(places) > 2 else 0.0)
+    return Gait(
+        pattern,
+        _PATTERNS[pattern](pairs, is_right) % 1,
+        coerce(Positive, chosen.get("frequency", round(0.35 * math.sqrt(GRAVITY / height), 2)), "gait.frequency"),
+        coerce(Positive, chosen.get("lift", round(lift, 3)), "gait.lift"),
+    )
