@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from purejaxgdpo.core.spaces import Box
+from purejaxgdpo.envs.adapters import joystick_adapter
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.sim2real.randomization import unwrapped
 from purejaxgdpo.envs.wrappers import innermost, repeats
@@ -70,6 +71,8 @@ def robot_settings(env: Env) -> dict[str, Any]:
         "total_steps": 1_000_000 * math.ceil(found.actuators * _STEPS_FOR_EACH_ACTUATOR / 1e6),
         "gamma": round(min(max(1 - found.dt / _DISCOUNT_SECONDS, 0.95), 0.995), 4),
     }
+    if joystick := joystick_adapter.task_of(env):
+        settings["total_steps"] = joystick.total_steps
     if isinstance(env.action_space, Box):
         settings["initial_std"] = 0.7
     if not found.has_servos:

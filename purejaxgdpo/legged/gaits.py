@@ -37,7 +37,7 @@ def of(places: np.ndarray, height: float, chosen: str | float | Mapping[str, str
     if len(places) == 2 and np.ptp(places[:, 1]) < np.ptp(places[:, 0]):
         raise InputError("Its feet stand one behind the other. The robot must face along x, with y to its left.")
     pairs = np.sum((places[:, 0] > places[:, :1]) & (is_right == is_right[:, None]), axis=1)
-    lift = max(0.2 * math.sqrt(0.27 * height), height / 6 if len(places) > 2 else 0.0)
+    lift = max(0.2 * math.sqrt(0.27 * height), height / 5 if len(places) > 2 else 0.0)
     return Gait(
         pattern,
         _PATTERNS[pattern](pairs, is_right) % 1,

@@ -67,7 +67,7 @@ def track_velocity(now: Moment) -> Array:
 
 
 def track_turning(now: Moment) -> Array:
-    return -0.4 * jnp.abs(now.spin[2] - now.command[2])
+    return -0.25 * jnp.abs(now.spin[2] - now.command[2])
 
 
 def gait(now: Moment) -> Array:
@@ -76,7 +76,7 @@ def gait(now: Moment) -> Array:
 
 
 def upright(now: Moment) -> Array:
-    return -0.5 * (jnp.linalg.norm(now.down - now.robot.down) + jnp.abs(now.height / now.robot.height - 1))
+    return -0.3 * (jnp.linalg.norm(now.down - now.robot.down) + jnp.abs(now.height / now.robot.height - 1))
 
 
 # The side terms. Their units don't matter.
@@ -164,6 +164,8 @@ class Joystick:
         self.metric_units = {"tracking_error": "m/s", "turning_error": "rad/s", "power": "W", "foot_clearance": "m"}
         self.metric_units["speed"] = "m/s"
         self.mirror = self._mirror()
+
+        self.total_steps = 20_000_000 if len(self.robot.feet) == 2 else 8_000_000  # Balancing takes longer to learn.
 
         # A real robot's conditions. An option of the same name replaces each.
         self.conditions = {
