@@ -12,7 +12,7 @@ from typing import Any
 
 import tyro
 
-from purejaxgdpo.cli import comparing, doctor, environments, episodes, flags, fronts, results, training
+from purejaxgdpo.cli import comparing, doctor, driving, environments, episodes, flags, fronts, results, training
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.settings import field_types
 
@@ -29,6 +29,7 @@ COMMANDS: dict[str, Any] = {
     "watch": episodes.Watch,
     "render": episodes.Render,
     "export": results.Export,
+    "drive": driving.Drive,
     "inspect": environments.Inspect,
     "envs": environments.Envs,
     "doctor": doctor.Doctor,

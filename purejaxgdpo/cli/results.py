@@ -66,7 +66,7 @@ class Export:
     checkpoint: flags.Checkpoint = "last"
 
     def __call__(self) -> None:
-        Folder(self.folder).read_record()
+        record = Folder(self.folder).read_record()
         if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
             raise InputError('export needs an extra. In the checkout, run: pip install ".[onnx]"')
         from purejaxgdpo.analysis.export import onnx_file, onnx_graph
@@ -75,9 +75,12 @@ class Export:
         policy = trained.load_policy(self.folder, self.run, self.preference, self.checkpoint)
         path = paths.target(self.out, self.folder, "policy.onnx")
         replaced = ", in place of the file that was there" * path.exists()
+        controller = record["programs"][record["runs"][self.run]["program"]].get("controller") or {}
         with paths.writing(path, "export") as draft:
-            difference = onnx_file.write(policy, draft, self.preference_input)
+            difference = onnx_file.write(policy, draft, self.preference_input, controller)
         print(f"Wrote {path}{replaced}. Its actions are within {difference:.0e} of JAX's.")
+        if controller:
+            print(f"Its metadata has all that a controller needs. Try it: purejaxgdpo drive {shlex.quote(str(path))}")
         if onnx_graph.memory_size(policy):
             print("Its input `memory` is zeros at an episode's start, and after that its last `next_memory`.")
         if self.preference_input:

@@ -7,6 +7,7 @@ from jax import Array
 
 from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.envs import robots
+from purejaxgdpo.envs.adapters import joystick_adapter
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.sim2real import randomization
 from purejaxgdpo.envs.sim2real.conditions import Conditioned
@@ -23,13 +24,15 @@ def source_of(env: Env) -> Any:
 
 
 def model(env: Env) -> Any:
-    """The `mujoco.MjModel` that the environment holds, if it has one."""
+    """The `mujoco.MjModel` that the environment holds, if it has one. A robot from a file is shown as the file has it."""
+    if task := joystick_adapter.task_of(env):
+        return task.robot.with_looks
     return robots.mujoco_model(source_of(env))
 
 
 def geometry(env: Env, state: PyTree) -> dict[str, Array]:
     """What decides where a randomised episode's shapes are, under MuJoCo's names."""
-    if not (randomizer := getattr(innermost(env), "randomizer", None)):
+    if not (randomizer := getattr(innermost(env), "randomizer", None)) or joystick_adapter.task_of(env):
         return {}
     own = randomization.model_of(randomizer.apply(source_of(env), innermost_state(env, state).info["randomization"]))
     return {name: getattr(own, name) for name in _GEOMETRY}
@@ -37,6 +40,8 @@ def geometry(env: Env, state: PyTree) -> dict[str, Array]:
 
 def physics(env: Env, state: PyTree) -> dict[str, Array]:
     """MuJoCo's arrays, under its names. Empty if the state holds no physics."""
+    if task := joystick_adapter.task_of(env):
+        return task.shown(innermost_state(env, state))
     parts = jax.tree.leaves(innermost_state(env, state), is_leaf=robots.is_physics)
     if (data := next(filter(robots.is_physics, parts), None)) is None:
         return {}

@@ -41,6 +41,14 @@ class Robot:
         return light_model.pose_of(self.file, self.full_pose, self.servos.joints)
 
     @property
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where the light model's qpos and qvel are in those of the file's."""
+        model, joints = self.file.model, self.servos.joints
+        root = model.body_jntadr[self.file.trunk]
+        angles = np.append(model.jnt_qposadr[root] + np.arange(7), model.jnt_qposadr[joints])
+        return angles, np.append(model.jnt_dofadr[root] + np.arange(6), model.jnt_dofadr[joints])
+
+    @property
     def height(self) -> float:
         return float(self.pose[2])
 
@@ -53,9 +61,8 @@ class Robot:
         """The direction of gravity for its trunk, while it stands."""
         return Rotation.from_quat(self.pose[3:7], scalar_first=True).inv().apply([0, 0, -1])
 
-    @property
-    def joint_names(self) -> list[str]:
-        return [anatomy.joint_name(self.file.model, joint) for joint in self.servos.joints]
+    def names(self, joints: Sequence[int]) -> list[str]:
+        return [anatomy.joint_name(self.file.model, joint) for joint in joints]
 
     @functools.cached_property
     def held(self) -> Servos:
@@ -85,8 +92,7 @@ class Robot:
             f"with feet {100 * gait.lift:.2g} cm high (option gait)",
             "commands": f"up to {self.top_speed:g} m/s forwards, and half of that sideways (option top_speed)",
         }
-        if self.held.joints:
-            names = [anatomy.joint_name(model, joint) for joint in self.held.joints]
+        if names := self.names(self.held.joints):
             rows["held still"] = f"{len(names)} joints that are in no leg, from {names[0]} to {names[-1]}"
         notes = list(self.file.notes)
         is_unknown = np.isnan(servos.torque_limits(model, motors.joints, self.mass * GRAVITY * self.height))

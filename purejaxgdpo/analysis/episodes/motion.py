@@ -1,7 +1,6 @@
 """A recorded robot in MuJoCo's own terms: where its bodies were, what they touched, and its joints by name."""
 
 import copy
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from purejaxgdpo.envs import bodies
+from purejaxgdpo.legged import shapes
 from purejaxgdpo.runner.evaluation.recorder import Recording
 
 TOUCHING = 0.001  # Metres. A resting contact hovers around a distance of 0.
@@ -51,15 +51,13 @@ def of(recording: Recording) -> Motion | None:
                 if is_ground[other]:
                     touched[1, step, geom] = True
                     grounds.setdefault(geom, set()).add(other)
-    collides = (model.geom_contype | model.geom_conaffinity) > 0
-    collides[[*model.pair_geom1, *model.pair_geom2]] = True
-    surfaces = {geom: surface(model, geom) for geom in grounds}
+    surfaces = {geom: shapes.surface(model, geom) for geom in grounds}
     gaps = [
         [min(_gap(model, data, geom, surfaces[geom], ground) for ground in grounds[geom]) for geom in grounds]
         for data in _posed(model, recording.physics)
     ]
     clearance = dict(sorted(zip(grounds, np.maximum(gaps, 0.0).T, strict=True), key=lambda item: item[0]))
-    touching = {int(geom): touched[0, :, geom] for geom in np.flatnonzero(collides & ~is_ground)}
+    touching = {int(geom): touched[0, :, geom] for geom in np.flatnonzero(shapes.colliding(model) & ~is_ground)}
     return Motion(model, np.array(poses), touching, {geom: touched[1, :, geom] for geom in clearance}, clearance)
 
 
@@ -83,27 +81,6 @@ def _gap(model: mujoco.MjModel, data: mujoco.MjData, geom: int, points: np.ndarr
     points = (points - data.geom_xpos[ground]) @ data.geom_xmat[ground].reshape(3, 3)
     cells = (points[:, [1, 0]] / field.size[[1, 0]] + 1) / 2 * (np.array(field.data.shape) - 1)
     return np.min(points[:, 2] - field.size[2] * ndimage.map_coordinates(field.data, cells.T, order=1, mode="nearest"))
-
-
-def surface(model: mujoco.MjModel, geom: int) -> np.ndarray:
-    """Points on a shape, in its own frame."""
-    size = model.geom_size[geom]
-    turn, tilt = np.meshgrid(np.linspace(0, 2 * np.pi, 17), np.linspace(-np.pi / 2, np.pi / 2, 10))
-    ball = np.stack([np.cos(turn) * np.cos(tilt), np.sin(turn) * np.cos(tilt), np.sin(tilt)], -1).reshape(-1, 3)
-    ends = np.sign(ball) * [0, 0, size[1]]
-    match _Shape(int(model.geom_type[geom])):
-        case _Shape.mjGEOM_SPHERE:
-            return ball * size[0]
-        case _Shape.mjGEOM_CAPSULE:
-            return ball * size[0] + ends
-        case _Shape.mjGEOM_ELLIPSOID:
-            return ball * size
-        case _Shape.mjGEOM_CYLINDER:
-            return ball * [size[0], size[0], 0] + ends
-        case _Shape.mjGEOM_MESH:
-            start, count = model.mesh_vertadr[model.geom_dataid[geom]], model.mesh_vertnum[model.geom_dataid[geom]]
-            return model.mesh_vert[start : start + count : 1 + count // 500]
-    return np.array(list(itertools.product((-1, 1), repeat=3))) * size
 
 
 def floor(model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray] | None:

@@ -13,12 +13,14 @@ from purejaxgdpo.analysis.episodes.motion import Motion
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import Count, coerce
 from purejaxgdpo.envs import observations
+from purejaxgdpo.envs.adapters import joystick_adapter
 from purejaxgdpo.runner.evaluation import trained
 from purejaxgdpo.runner.evaluation.recorder import Recorder, Recording
 from purejaxgdpo.runner.experiment import Seed
 
 __all__ = ["trace"]
 
+MOTIONS = {"forward": "m/s", "sideways": "m/s", "turning": "rad/s"}  # Those of a joystick's command.
 _MOST_OBSERVED = 512  # More than this is a picture.
 
 
@@ -58,8 +60,11 @@ def of(recording: Recording, moved: Motion | None) -> pd.DataFrame:
         columns.update(zip((f"{prefix}/{name}" for name in names), values, strict=True))
 
     actions = recording.actions.reshape(count, -1).T
-    is_named = moved and moved.model.nu == len(actions)
-    add("action", motion.actuator_names(moved.model) if moved and is_named else range(len(actions)), actions)
+    task = joystick_adapter.task_of(env)
+    actuators = motion.actuator_names(task.mj_model if task else moved.model) if moved else []
+    add("action", actuators if len(actuators) == len(actions) else range(len(actions)), actions)
+    for kind in ("commanded", "actual") if task else ():
+        add(kind, MOTIONS, recording.physics[kind].T)
     columns["reward"] = recording.rewards[:, -1]
     add("rewards", env.terms, recording.rewards.T[:-1])
     add("metrics", env.metric_names, recording.metrics.T)

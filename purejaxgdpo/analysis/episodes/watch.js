@@ -15,6 +15,7 @@ let range = [0, 0];
 
 const colorOf = (index) => `var(--series${index % 4})`;
 const stepOf = (episode) => Math.max(0, Math.min(episode.steps, Math.round((tick * TICK) / episode.seconds)) - 1);
+const commandOf = (index, name) => Object.hasOwn(episodes[index].commands, name) && episodes[index].commands[name];
 const timesOf = (episode) => Array.from({ length: episode.steps }, (_, step) => ((step + 1) * episode.seconds * UNIT) / TICK);
 
 function add(parent, tag, properties = {}, style = {}) {
@@ -53,18 +54,20 @@ class Chart {
     const xaxis = { ...axis, range, anchor: "free", position: 0, ticksuffix: hasClock ? " s" : "" };
     const size = { width: this.element.clientWidth, height: inner + MARGIN.b, margin: MARGIN };
     const layout = { ...plotTheme(), ...size, xaxis, showlegend: false };
-    const traces = this.rows.flatMap(([, series], row) => {
+    const traces = this.rows.flatMap(([name, series], row) => {
       const domain = [1 - ((row + 1) * this.rowHeight) / inner, 1 - (row * this.rowHeight + LABEL) / inner];
       const feet = this.isFootfall ? { visible: false, range: [episodes.length - 0.5, -0.5] } : {};
       layout[`yaxis${row + 1}`] = { ...axis, domain: domain.map((x) => Math.max(0, x)), nticks: 3, tickformat: ".3~g", ...feet };
-      return series.flatMap((values, index) => (values ? [{ ...this.trace(values, index), yaxis: `y${row + 1}` }] : []));
+      const lines = series.flatMap((values, index) => [this.trace(values, index), this.trace(commandOf(index, name), index, "dot")]);
+      return lines.filter(Boolean).map((line) => ({ ...line, yaxis: `y${row + 1}` }));
     });
     Plotly.react(this.plot, traces, layout, { staticPlot: true });
   }
 
-  trace(values, index) {
+  trace(values, index, dash = "solid") {
+    if (!values) return null;
     const [x, color] = [timesOf(episodes[index]), themed(`series${index % 4}`)];
-    if (!this.isFootfall) return { x, y: values, mode: "lines", line: { color, width: 1.3 } };
+    if (!this.isFootfall) return { x, y: values, mode: "lines", line: { color, width: 1.3, dash } };
     const half = (x[0] ?? 0) / 2;
     const stances = values.flatMap((down, step) => (down ? [x[step] - half, x[step] + half] : [null]));
     return { x: stances, y: stances.map((time) => (time === null ? null : index)), mode: "lines", line: { color, width: 7 } };
@@ -77,8 +80,11 @@ class Chart {
   show() {
     this.cursor.style.left = `${MARGIN.l + (this.width * (tick * UNIT - range[0])) / (range[1] - range[0])}px`;
     if (this.isFootfall) return;
-    this.rows.forEach(([, series], row) =>
-      series.forEach((values, index) => (this.values[row][index].textContent = shown(values?.[stepOf(episodes[index])]))),
+    this.rows.forEach(([name, series], row) =>
+      series.forEach((values, index) => {
+        const [step, command] = [stepOf(episodes[index]), commandOf(index, name)];
+        this.values[row][index].textContent = shown(values?.[step]) + (command ? `, asked ${shown(command[step])}` : "");
+      }),
     );
   }
 

@@ -41,7 +41,9 @@ def _episode(recording: Recording, moved: Motion | None) -> dict[str, Any]:
     metrics = [x for x in env.metric_names if x in env.metric_units] or env.metric_names
     metrics = sorted(metrics, key=lambda name: "error" not in name and "distance" not in name)
     terms = [x for x in sorted(env.terms, key=lambda name: name not in task) if x in task or rows[f"rewards/{x}"].any()]
+    speeds = {f"{name} ({unit})": name for name, unit in table.MOTIONS.items() if f"commanded/{name}" in rows}
     groups = {
+        "Speed, with its command dotted": {title: _numbers(rows[f"actual/{name}"]) for title, name in speeds.items()},
         "Metrics": {briefing.labelled(name, env.metric_units): _numbers(rows[f"metrics/{name}"]) for name in metrics},
         "Terms": {name: _numbers(rows[f"rewards/{name}"]) for name in terms},
     }
@@ -57,6 +59,7 @@ def _episode(recording: Recording, moved: Motion | None) -> dict[str, Any]:
         "seconds": seconds,
         "steps": len(rows),
         "ending": _ending(recording),
+        "commands": {title: _numbers(rows[f"commanded/{name}"]) for title, name in speeds.items()},
         "groups": [[title, list(series.items())] for title, series in groups.items() if series],
         "choices": [[title, list(series.items())] for title, series in choices.items() if series],
         "feet": [foot._asdict() | {"on_ground": foot.on_ground.astype(int).tolist()} for foot in feet],

@@ -11,6 +11,7 @@ import onnxruntime
 from purejaxgdpo.analysis.export import onnx_graph
 from purejaxgdpo.analysis.export.onnx_graph import MEMORY, PREFERENCE
 from purejaxgdpo.core.errors import InputError
+from purejaxgdpo.legged.controller import text
 from purejaxgdpo.runner.evaluation.trained import TrainedPolicy
 
 _UNKNOWN = "export knows the built-in actor, and this algorithm file acts differently"
@@ -39,7 +40,19 @@ def _difference(policy: TrainedPolicy, model: onnx.ModelProto, preference_input:
     return float(np.max(differences))
 
 
-def write(policy: TrainedPolicy, path: Path, preference_input: bool = False) -> float:
+def _example(policy: TrainedPolicy) -> dict[str, str]:
+    """An observation and its action at an episode's start, for a controller to test itself with."""
+    flat = np.random.default_rng(0).normal(0, 0.1, policy.interface.observation_size).astype(np.float32)
+    observation = policy.interface.unflatten(flat)
+    return {
+        "test_observation": text(observation["obs"].tolist()),
+        "test_action": text(policy.step(observation)[0].tolist()),
+    }
+
+
+def write(
+    policy: TrainedPolicy, path: Path, preference_input: bool = False, controller: Mapping[str, str] = {}
+) -> float:
     """Write the file only if it acts as the policy does. Gives the largest difference found."""
     if preference_input and not policy.preference:
         raise InputError("--preference-input needs a policy that takes a preference. Train gdpo-front for one.")
@@ -54,5 +67,7 @@ def write(policy: TrainedPolicy, path: Path, preference_input: bool = False) -> 
     difference = _difference(policy, model, preference_input)
     if not difference <= 1e-4 * np.max(getattr(policy.interface.action_space, "radius", 1)):
         raise InputError(f"{_UNKNOWN}: its actions differ by {difference:.2g}. Use purejaxgdpo.load_policy.")
+    for key, value in ({**controller, **_example(policy)} if controller else {}).items():
+        model.metadata_props.add(key=key, value=value)
     onnx.save(model, path)
     return difference

@@ -10,6 +10,7 @@ from scipy import spatial
 from scipy.spatial.transform import Rotation
 
 from purejaxgdpo.analysis.episodes import motion
+from purejaxgdpo.legged import shapes
 
 _GROUND = "#c9ced6"
 
@@ -20,7 +21,7 @@ class PhysicsScene:
     def __init__(self, moved: motion.Motion) -> None:
         self.model, self.data, self.poses = moved.model, mujoco.MjData(moved.model), moved.poses
         is_solid = self.model.geom_type >= mujoco.mjtGeom.mjGEOM_SPHERE.value
-        self.clouds = {g: motion.surface(self.model, g) for g in motion.visible_geoms(self.model) if is_solid[g]}
+        self.clouds = {g: shapes.surface(self.model, g) for g in motion.visible_geoms(self.model) if is_solid[g]}
         self.floor = motion.floor(self.model)
         self.extent = 0.0
         self.view = np.eye(3)

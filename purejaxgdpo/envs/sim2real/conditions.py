@@ -139,8 +139,10 @@ class Conditioned(Wrapper):
         return state._replace(actions=actions[:-1]), actions[state.dials["delay"].astype(jnp.int32)]
 
     def _advance(self, key: Array, state: State, action: Array) -> Step:
-        state, action = self.delayed(state, action)
-        step = self._turned(state.dials).step(key, state.inner, action)
+        state, due = self.delayed(state, action)
+        step = self._turned(state.dials).step(key, state.inner, due)
+        if observing := getattr(getattr(innermost(self), "source", None), "with_chosen_action", None):
+            step = step._replace(observation=observing(step.observation, action))
         state, observation = self._observe(
             jax.random.fold_in(key, 2), state._replace(inner=step.state), step.observation
         )

@@ -219,6 +219,22 @@ class Joystick:
         fell = episodes.has_fallen(now.height / self.robot.height, now.down)
         return State(data, self._observe(now, info), reward, 1.0 * fell, metrics, info)
 
+    def with_chosen_action(self, observation: dict[str, Array], action: Array) -> dict[str, Array]:
+        """Under a delay, a controller knows the action that it chose last, and not the one that has arrived."""
+        return observation | {"obs": observation["obs"].at[-5 - self.action_size : -5].set(action)}
+
+    def shown(self, state: State) -> dict[str, Array]:
+        """For `trace` and `watch`: the arrays of the file's own model, and the command beside what the robot does."""
+        full, (angles, speeds), data = self.robot.file.model, self.robot.places, state.data
+        now = self._moment(data, data, state.info, state.info["last_action"])
+        return {
+            "qpos": jnp.asarray(self.robot.full_pose).at[angles].set(data.qpos),
+            "qvel": jnp.zeros(full.nv).at[speeds].set(data.qvel),
+            "qfrc_actuator": jnp.zeros(full.nv).at[speeds].set(data.qfrc_actuator),
+            "commanded": now.command,
+            "actual": jnp.append(now.velocity[:2], now.spin[2]),
+        }
+
     def _command(self, key: Array) -> Array:
         return episodes.command(jax.random.uniform(key, (4,)), self.robot.top_speed)
 

@@ -60,7 +60,8 @@ def result(run: Run, update: int, diverged_at: int, evaluation: Mapping[str, flo
 
     def is_event(name: str) -> bool:
         is_rate = "/" in run.env.metric_units.get(name, "")  # Its sum over the steps means nothing.
-        return 0 < evaluation[f"not_zero/metrics/{name}"] <= 0.5 and not is_rate
+        known = 1 - evaluation[f"left_out/metrics/{name}"]
+        return 0 < evaluation[f"not_zero/metrics/{name}"] <= 0.5 * known and not is_rate
 
     return {
         **run.identity(),

@@ -1,6 +1,7 @@
 """Writing what a run folder knows from its start: the settings, the code, the versions and the runs."""
 
 import dataclasses
+import os
 import platform
 import shutil
 import uuid
@@ -13,8 +14,8 @@ import numpy as np
 
 from purejaxgdpo import user_code
 from purejaxgdpo.core import budget, rewards, training
-from purejaxgdpo.envs import description, registry, robots
-from purejaxgdpo.envs.adapters import menagerie
+from purejaxgdpo.envs import Env, description, registry, robots
+from purejaxgdpo.envs.adapters import joystick_adapter, menagerie
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.probe import reading
 from purejaxgdpo.envs.protocol import runtime
@@ -114,7 +115,7 @@ def write(
         "experiment": text.split("\n"),
         "sources": code_copies.store(folder, projects),
         "programs": [
-            _program(plan.algorithms[runs[0].method], runs[0], kernel, policy)
+            _program(plan.algorithms[runs[0].method], runs[0], kernel, policy, projects)
             for runs, kernel, policy in zip(plan.programs, kernels, policies, strict=True)
         ],
         "runs": [{**run.identity(), "program": run.program} for run in plan.runs],
@@ -122,7 +123,9 @@ def write(
     write_json(folder.record, record)
 
 
-def _program(algorithm: Algorithm, run: Run, kernel: bool, policy: PolicyEntry) -> Program:
+def _program(
+    algorithm: Algorithm, run: Run, kernel: bool, policy: PolicyEntry, projects: Mapping[Project, Aliases]
+) -> Program:
     space = algorithm.preference_space(run.config, run.env)
     return {
         "terms": {term: float(weight) for term, weight in run.env.reward_weights.items()},
@@ -145,5 +148,15 @@ def _program(algorithm: Algorithm, run: Run, kernel: bool, policy: PolicyEntry) 
         "varied": list(run.env_floats),
         "kernel": kernel,
         "policy": policy,
+        "controller": _controller(run.env, projects),
         "reading": dataclasses.asdict(read.reading) if (read := reading.layer_of(run.env)) else None,
     }
+
+
+def _controller(env: Env, projects: Mapping[Project, Aliases]) -> dict[str, str] | None:
+    """The metadata of its export, with the place of the robot's model file in the run folder."""
+    if not ((task := joystick_adapter.task_of(env)) and (controller := joystick_adapter.controller_of(env))):
+        return None
+    file = Path(os.path.normpath(task.robot.file.path.absolute()))
+    copies = [names.of(file) for project, names in projects.items() if file in project.reads.stamps]
+    return controller.as_metadata() | {"model_file": f"sources{copy}" for copy in copies[:1]}

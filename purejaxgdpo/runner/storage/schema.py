@@ -56,6 +56,7 @@ class Program(TypedDict):
     kernel: bool
     warp: bool
     as_is: NotRequired[bool]  # See `Options.as_is`.
+    controller: NotRequired[dict[str, str] | None]  # See legged/controller.py.
     varied: NotRequired[list[str]]  # The environment's floats in which its runs differ.
     mirror: NotRequired[bool]
     matmul_precision: NotRequired[str]
