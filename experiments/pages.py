@@ -11,6 +11,7 @@ from no_tuning import tables as no_tuning
 from reproduction import design as published
 from rule import tables as rule
 from study import tables as study
+from zoo import design as zoo_design
 
 DOCS = measured.HERE.parent / "docs"
 
@@ -71,6 +72,24 @@ def ablation() -> pd.DataFrame:
     return runs.groupby("setting", sort=False)[["return", *terms]].agg(cell).rename_axis("Method")
 
 
+def zoo() -> pd.DataFrame:
+    rows = {}
+    for name, robot in zoo_design.TRAINED.items():
+        (run,) = measured.runs("zoo", name).to_dict("records")
+        error, clearance = run["metrics/tracking_error"], run["metrics/foot_clearance"]
+        rows[robot.title + " (held out)" * (robot.use == zoo_design.HELD_OUT)] = {
+            "File": "URDF" if robot.file.endswith(".urdf") else "MJCF",
+            "Seconds": f"{run['seconds']:.0f}",
+            "Error, m/s": f"{error:.2f}",
+            "Of standing still's": f"{error / run['standing_error']:.2f}",
+            "Falls": f"{run['fall_rate']:.0%}",
+            "Clearance, of its height": f"{clearance / run['height']:.2f}",
+            "Power, W": f"{run['metrics/power']:.0f}",
+            "In `drive`": f"{run['drive/tracking_error']:.2f} m/s, {run['drive/fall_rate']:.0%}",
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Robot")
+
+
 def mirror() -> pd.DataFrame:
     titles = [f"{steps} steps, {which}" for steps in ("2M", "5M") for which in ("no mirror", "mirror")]
     rows = {titles[point]: conduct(runs) for point, runs in measured.runs("mirror", "go1").groupby("point")}
@@ -122,6 +141,7 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
         "constraint", "point-robot", ["Bound", "None", "−2"], ["return", "completion", "collision"]
     ),
     "ablation": ablation,
+    "zoo": zoo,
     "playground": playground,
     "mirror": mirror,
     "distill": distill,

@@ -23,7 +23,7 @@ from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import plan
 
 PACKAGE = Path(purejaxgdpo.__file__).parent
-SHARED = ("core", "envs", "algorithms")  # What an algorithm file trains with.
+SHARED = ("core", "legged", "envs", "algorithms")  # What an algorithm file trains with.
 SMALL = {"num_envs": 8, "rollout_steps": 16, "minibatches": 2, "warmup_steps": None, "planned_steps": None}
 UPDATES, TOLERANCE = 6, 2e-3
 
@@ -57,7 +57,7 @@ class Provenance:
         """Comments and the checkout's place don't count."""
         shared = (path for part in SHARED for path in sorted((PACKAGE / part).rglob("*.py")))
         sources = [self.plan.algorithm.source.path, *shared, *(self.own_env or ())[:1]]
-        return _digest(*(ast.unparse(ast.parse(path.read_bytes())) for path in sources))
+        return _digest(*(ast.unparse(ast.parse(path.read_bytes())) for path in sources if path.suffix == ".py"))
 
     @functools.cached_property
     def probe(self) -> np.ndarray:

@@ -4,6 +4,7 @@ import importlib
 import json
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -15,7 +16,9 @@ import tomli_w
 
 from purejaxgdpo.runner.storage.folder import Folder, figures
 
-METRICS = ("tracking_error", "speed", "power", "delivered")
+METRICS = ("tracking_error", "speed", "power", "delivered", "turning_error", "foot_clearance")
+
+WAITED = "seconds.txt"  # In a run folder that was trained in one go: the time from the launch to the exit.
 
 
 class Entry(NamedTuple):
@@ -51,8 +54,11 @@ def train(file: Path, runs: Path) -> Folder:
     folder = Folder(runs / f"{file.parent.name}-{file.stem}-{origin.settings}-{origin.code}")
     if not folder.summary.exists():
         words = ["resume", folder.path] if folder.record.exists() else ["sweep", file, "--out", folder.path]
+        began = time.monotonic()
         if code := subprocess.run([sys.executable, "-m", "purejaxgdpo", *words]).returncode:
             sys.exit(code)
+        if words[0] == "sweep":
+            (folder.path / WAITED).write_text(str(round(time.monotonic() - began)))
     return folder
 
 

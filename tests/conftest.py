@@ -74,6 +74,12 @@ def menagerie(monkeypatch):
 
 
 @pytest.fixture
+def robot_data():
+    """Real URDFs."""
+    return runpy.run_path(str(ROOT / "experiments" / "robot_data.py"))["folder"]()
+
+
+@pytest.fixture
 def browse():
     """Opens a file in Chromium. The test fails if a page has an error, or asks for anything but itself."""
     if not (chromium := shutil.which("chromium")):

@@ -94,7 +94,8 @@ def coerce(kind: Any, value: Any, key: str) -> Any:
 
 def is_traced(value: object) -> bool:
     """Whether it is inside `jit` or `vmap`, where it has no value to check."""
-    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].core.Tracer)
+    jax = sys.modules.get("jax")  # Not imported here, so that commands that don't need it start at once.
+    return jax is not None and isinstance(value, jax.core.Tracer)
 
 
 def dotted(table: Mapping[str, Any], prefix: str = "", separator: str = ".") -> Iterator[tuple[str, Any]]:

@@ -144,7 +144,7 @@ def _spheres(
 
     own = np.flatnonzero(shapes.colliding(model) & (model.body_weldid[model.geom_bodyid] == body))
     geom = min(own, key=lambda geom: shapes.undersides(model, data, geom)[:, 2].min())
-    is_round = model.geom_type[geom] in (shapes.Shape.mjGEOM_SPHERE, shapes.Shape.mjGEOM_CAPSULE)
+    is_round = shapes.Shape(int(model.geom_type[geom])) in (shapes.Shape.mjGEOM_SPHERE, shapes.Shape.mjGEOM_CAPSULE)
     radius = float(model.geom_size[geom, 0]) if is_round else 0.04 * height
     middle = (sole[:, :2].min(axis=0) + sole[:, :2].max(axis=0)) / 2
     if model.geom_type[geom] == shapes.Shape.mjGEOM_SPHERE:
@@ -179,7 +179,7 @@ def _check_constraints(file: ModelFile, feet: Sequence[Foot]) -> None:
         ends = [end for end in (model.eq_obj1id[number], model.eq_obj2id[number]) if end >= 0]
         if model.eq_type[number] == mujoco.mjtEq.mjEQ_JOINT and set(ends) & set(joints):
             coupled.append((joint_name(model, ends[0]), joint_name(model, ends[-1])))
-        elif model.eq_type[number] in (mujoco.mjtEq.mjEQ_CONNECT, mujoco.mjtEq.mjEQ_WELD):
+        elif mujoco.mjtEq(int(model.eq_type[number])) in (mujoco.mjtEq.mjEQ_CONNECT, mujoco.mjtEq.mjEQ_WELD):
             bodies = model.site_bodyid[ends] if model.eq_objtype[number] == mujoco.mjtObj.mjOBJ_SITE else ends
             if 0 in bodies or any(set(chain(model, body)) & set(model.jnt_bodyid[joints]) for body in bodies):
                 pair = " to ".join(body_name(model, body) for body in bodies)

@@ -38,9 +38,10 @@ def of(places: np.ndarray, height: float, chosen: str | float | Mapping[str, str
         raise InputError("Its feet stand one behind the other. The robot must face along x, with y to its left.")
     pairs = np.sum((places[:, 0] > places[:, :1]) & (is_right == is_right[:, None]), axis=1)
     lift = max(0.2 * math.sqrt(0.27 * height), height / 5 if len(places) > 2 else 0.0)
+    pace = 0.35 if len(places) == 2 else 0.42  # Times a pendulum's √(g / h).
     return Gait(
         pattern,
         _PATTERNS[pattern](pairs, is_right) % 1,
-        coerce(Positive, chosen.get("frequency", round(0.35 * math.sqrt(GRAVITY / height), 2)), "gait.frequency"),
+        coerce(Positive, chosen.get("frequency", round(pace * math.sqrt(GRAVITY / height), 2)), "gait.frequency"),
         coerce(Positive, chosen.get("lift", round(lift, 3)), "gait.lift"),
     )

@@ -165,7 +165,7 @@ def test_floats_are_traced_and_all_else_is_static():
 
 
 def test_imports_run_one_way():
-    layers = ["core", "user_code", "kernels", "envs", "algorithms", "runner", "analysis", "cli"]
+    layers = ["core", "legged", "user_code", "kernels", "envs", "algorithms", "runner", "analysis", "cli"]
     for rank, layer in enumerate(layers):
         for path in (ROOT / "purejaxgdpo" / layer).rglob("*.py"):
             code = re.sub(r"\nif TYPE_CHECKING:\n(    .*\n)+", "", path.read_text("utf-8"))  # Types may be named.

@@ -67,16 +67,16 @@ def track_velocity(now: Moment) -> Array:
 
 
 def track_turning(now: Moment) -> Array:
-    return -0.25 * jnp.abs(now.spin[2] - now.command[2])
+    return -0.2 * jnp.abs(now.spin[2] - now.command[2])
 
 
 def gait(now: Moment) -> Array:
     """As a side term, it would leave the feet a centimetre above the floor."""
-    return -jnp.mean(jnp.abs(now.foot_heights - now.planned_heights)) / now.robot.gait.lift
+    return -0.7 * jnp.mean(jnp.abs(now.foot_heights - now.planned_heights)) / now.robot.gait.lift
 
 
 def upright(now: Moment) -> Array:
-    return -0.3 * (jnp.linalg.norm(now.down - now.robot.down) + jnp.abs(now.height / now.robot.height - 1))
+    return -0.25 * (jnp.linalg.norm(now.down - now.robot.down) + jnp.abs(now.height / now.robot.height - 1))
 
 
 # The side terms. Their units don't matter.
