@@ -72,7 +72,7 @@ def robot_settings(env: Env) -> dict[str, Any]:
         "gamma": round(min(max(1 - found.dt / _DISCOUNT_SECONDS, 0.95), 0.995), 4),
     }
     if joystick := joystick_adapter.task_of(env):
-        settings["total_steps"] = joystick.total_steps
+        settings |= joystick.settings
     if isinstance(env.action_space, Box):
         settings["initial_std"] = 0.7
     if not found.has_servos:

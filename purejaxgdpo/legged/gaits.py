@@ -10,6 +10,7 @@ from purejaxgdpo.core.errors import InputError, match, match_keys
 from purejaxgdpo.core.settings import Positive, coerce
 
 GRAVITY = 9.81
+_PACE = 0.42  # Strides in a second, over a pendulum's √(g / h).
 # A foot's phase, in strides, from its pair's place from the front and whether it is on the right.
 _PATTERNS = {
     "trot": lambda pair, is_right: (pair + is_right) / 2,
@@ -38,10 +39,9 @@ def of(places: np.ndarray, height: float, chosen: str | float | Mapping[str, str
         raise InputError("Its feet stand one behind the other. The robot must face along x, with y to its left.")
     pairs = np.sum((places[:, 0] > places[:, :1]) & (is_right == is_right[:, None]), axis=1)
     lift = max(0.2 * math.sqrt(0.27 * height), height / 5 if len(places) > 2 else 0.0)
-    pace = 0.35 if len(places) == 2 else 0.42  # Times a pendulum's √(g / h).
     return Gait(
         pattern,
         _PATTERNS[pattern](pairs, is_right) % 1,
-        coerce(Positive, chosen.get("frequency", round(pace * math.sqrt(GRAVITY / height), 2)), "gait.frequency"),
+        coerce(Positive, chosen.get("frequency", round(_PACE * math.sqrt(GRAVITY / height), 2)), "gait.frequency"),
         coerce(Positive, chosen.get("lift", round(lift, 3)), "gait.lift"),
     )

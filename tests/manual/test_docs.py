@@ -170,6 +170,7 @@ def test_terms_metrics_and_options_are_those_of_the_environment(parse):
 
 def test_every_python_example_has_a_test():
     tested = {"README", "python", "your-environment", "forking", "fronts", "networks", "papers"}
+    tested |= {"tutorial", "deploying"}  # In tests/legged.
     assert {page.stem for page in WRITTEN if blocks(page, "python")} == tested
 
 

@@ -25,8 +25,8 @@ def follow(name, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.timeout(2400)
-def test_the_tutorial_ends_with_a_robot_that_works_in_plain_mujoco(tmp_path, monkeypatch, optimised):
-    _, printed = follow("tutorial.md", tmp_path, monkeypatch)
+def test_the_balancers_page_ends_with_a_robot_that_works_in_plain_mujoco(tmp_path, monkeypatch, optimised):
+    _, printed = follow("balancer.md", tmp_path, monkeypatch)
     seconds, speed, command = map(float, re.findall(r"-?\d+\.\d+", printed))
     assert seconds >= 6 and speed == pytest.approx(command, abs=0.25)
     assert "stands still" not in cli("resume", tmp_path / "runs" / "balancer").out

@@ -71,8 +71,9 @@ def track_turning(now: Moment) -> Array:
 
 
 def gait(now: Moment) -> Array:
-    """As a side term, it would leave the feet a centimetre above the floor."""
-    return -0.7 * jnp.mean(jnp.abs(now.foot_heights - now.planned_heights)) / now.robot.gait.lift
+    """As a side term, it would leave the feet a centimetre above the floor. A biped would rather shuffle, too."""
+    weight = 2.0 if len(now.foot_heights) == 2 else 0.6
+    return -weight * jnp.mean(jnp.abs(now.foot_heights - now.planned_heights)) / now.robot.gait.lift
 
 
 def upright(now: Moment) -> Array:
@@ -165,7 +166,8 @@ class Joystick:
         self.metric_units["speed"] = "m/s"
         self.mirror = self._mirror()
 
-        self.total_steps = 20_000_000 if len(self.robot.feet) == 2 else 8_000_000  # Balancing takes longer to learn.
+        # Over a robot's usual settings. Balancing takes longer to learn.
+        self.settings = {"total_steps": 20_000_000 if len(self.robot.feet) == 2 else 8_000_000, "final_std": 0.05}
 
         # A real robot's conditions. An option of the same name replaces each.
         self.conditions = {
