@@ -10,7 +10,8 @@ from purejaxgdpo.core.errors import InputError, match, match_keys
 from purejaxgdpo.core.settings import Positive, coerce
 
 GRAVITY = 9.81
-_PACE = 0.42  # Strides in a second, over a pendulum's √(g / h).
+# Strides in a second, over a pendulum's √(g / h), and a swing's height over h. Quick, low steps keep a biped from swaying.
+_OF_BIPEDS, _OF_OTHERS = (0.5, 0.1), (0.42, 0.2)
 # A foot's phase, in strides, from its pair's place from the front and whether it is on the right.
 _PATTERNS = {
     "trot": lambda pair, is_right: (pair + is_right) / 2,
@@ -38,10 +39,10 @@ def of(places: np.ndarray, height: float, chosen: str | float | Mapping[str, str
     if len(places) == 2 and np.ptp(places[:, 1]) < np.ptp(places[:, 0]):
         raise InputError("Its feet stand one behind the other. The robot must face along x, with y to its left.")
     pairs = np.sum((places[:, 0] > places[:, :1]) & (is_right == is_right[:, None]), axis=1)
-    lift = max(0.2 * math.sqrt(0.27 * height), height / 5 if len(places) > 2 else 0.0)
+    pace, lift = _OF_BIPEDS if len(places) == 2 else _OF_OTHERS
     return Gait(
         pattern,
         _PATTERNS[pattern](pairs, is_right) % 1,
-        coerce(Positive, chosen.get("frequency", round(_PACE * math.sqrt(GRAVITY / height), 2)), "gait.frequency"),
-        coerce(Positive, chosen.get("lift", round(lift, 3)), "gait.lift"),
+        coerce(Positive, chosen.get("frequency", round(pace * math.sqrt(GRAVITY / height), 2)), "gait.frequency"),
+        coerce(Positive, chosen.get("lift", round(lift * height, 3)), "gait.lift"),
     )

@@ -167,7 +167,7 @@ class Joystick:
         self.mirror = self._mirror()
 
         # Over a robot's usual settings. Balancing takes longer to learn.
-        self.settings = {"total_steps": 20_000_000 if len(self.robot.feet) == 2 else 8_000_000, "final_std": 0.05}
+        self.settings = {"total_steps": 20_000_000 if len(self.robot.feet) == 2 else 9_000_000, "final_std": 0.05}
 
         # A real robot's conditions. An option of the same name replaces each.
         self.conditions = {
