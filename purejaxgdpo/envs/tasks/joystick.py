@@ -72,7 +72,7 @@ def track_turning(now: Moment) -> Array:
 
 def gait(now: Moment) -> Array:
     """As a side term, it would leave the feet a centimetre above the floor. A biped would rather shuffle, too."""
-    weight = 2.0 if len(now.foot_heights) == 2 else 0.6
+    weight = 2.0 if len(now.foot_heights) == 2 else 0.75
     return -weight * jnp.mean(jnp.abs(now.foot_heights - now.planned_heights)) / now.robot.gait.lift
 
 
