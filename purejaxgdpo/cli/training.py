@@ -49,7 +49,7 @@ class Train(_OnHosts):
 
     algorithm: tyro.conf.Positional[str]
     """gdpo, gdpo-front, ppo, a2c, reinforce, grpo, gdpo-rollout, distill, or a .py file."""
-    env: str  # Such as brax/hopper, gymnax/Pendulum-v1 or file.py:function. `purejaxgdpo envs` lists them.
+    env: str  # Such as brax/hopper, file.py:function or robot.urdf. `purejaxgdpo envs` lists the built-in ones.
     seeds: flags.Words | None = None  # How many seeds, counted from 0; or several seeds, as in 3 5 8. None: one.
     seed: str | None = None  # One particular seed.
     out: Path | None = None  # The run folder. None: a new one under runs/.
