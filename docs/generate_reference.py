@@ -248,7 +248,7 @@ def pages() -> dict[str, str]:
         "These are the public names for training and for loading results, with their signatures and docstrings. "
         "[From Python](../python.md) shows them in use. Each algorithm's module also has a `Config`, whose fields are "
         "under [Algorithm settings](algorithms.md).",
-        *api([*EVERYDAY, *modules_in("algorithms")], shown),
+        *api([*EVERYDAY, "purejaxgdpo.envs.tasks.joystick", *modules_in("algorithms")], shown),
     ]
     blocks = [
         "# Building blocks",

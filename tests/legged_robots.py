@@ -7,7 +7,8 @@ def link(name, mass, shape="", centre="0 0 0", moments=None):
     ixx, iyy, izz = moments or [0.004 * mass] * 3
     inertia = f'<inertia ixx="{ixx}" iyy="{iyy}" izz="{izz}" ixy="0" ixz="0" iyz="0"/>'
     collision = f"<collision><geometry>{shape}</geometry></collision>" if shape else ""
-    return f'<link name="{name}"><inertial><origin xyz="{centre}"/><mass value="{mass}"/>{inertia}</inertial>{collision}</link>'
+    inertial = f'<inertial><origin xyz="{centre}"/><mass value="{mass}"/>{inertia}</inertial>'
+    return f'<link name="{name}">{inertial}{collision}</link>'
 
 
 def joint(parent, child, place, axis=None, limits=(-1.5, 1.5)):

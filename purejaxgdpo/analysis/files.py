@@ -52,7 +52,7 @@ def as_text(rows: Rows) -> pd.DataFrame:
     return pd.DataFrame([{key: shown(value) for key, value in row.items()} for row in rows]).fillna("")
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     if isinstance(value, Estimate):
         interval = "" if pd.isna(value.low) else f" [{shown(value.low)}, {shown(value.high)}]"
         return shown(value.value) + interval
@@ -61,11 +61,11 @@ def shown(value: Any) -> str:
     return {True: "yes", False: "no"}[value] if isinstance(value, bool) else str(value)
 
 
-def _cells(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _cells(key: str, value: object) -> Iterator[tuple[str, Any]]:
     yield from zip((key, f"{key} low", f"{key} high"), value if isinstance(value, Estimate) else [value], strict=False)
 
 
-def _no_formula(value: Any) -> Any:
+def _no_formula(value: object) -> Any:
     """A spreadsheet runs text that starts like a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 

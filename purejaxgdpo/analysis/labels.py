@@ -31,14 +31,14 @@ def folder_names(given: Mapping[Path, str | None]) -> dict[Path, str]:
 def point(values: Mapping[str, Any], grid: Mapping[str, Sequence[Any]], names: Mapping[str, Sequence[str]]) -> str:
     """The settings that vary: by the user's name for the value, as they are if that is short, or else by number."""
 
-    def text(key: str, value: Any) -> str:
+    def text(key: str, value: object) -> str:
         if not isinstance(value, Mapping):
             return f"{key}={without_folders(str(value))}"
         tables = [dict(dotted(other)) for other in grid[key]]
         varied = {name: x for name, x in dotted(value) if any(other.get(name) != x for other in tables)}
         return " ".join(f"{name}={without_folders(str(x))}" for name, x in varied.items()) or f"{key}={{}}"
 
-    def word(key: str, value: Any) -> str:
+    def word(key: str, value: object) -> str:
         place, texts = list(map(repr, grid[key])).index(repr(value)), [text(key, other) for other in grid[key]]
         if key in names:
             return names[key][place]

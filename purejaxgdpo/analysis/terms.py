@@ -10,6 +10,7 @@ import pandas as pd
 from jax import Array
 
 from purejaxgdpo.core import gradients, jax_helpers, returns
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import Box, Env
 from purejaxgdpo.envs.rollout import batch
@@ -98,7 +99,7 @@ def _roll_out(env: Env, length: int, policy: TrainedPolicy | None) -> Any:
     space = env.action_space
     fresh = jax.numpy.zeros(space.num_logits)  # The logits of a fresh policy: uniform, or a unit Gaussian.
 
-    def act(before: Any, observation: Array, key: Array) -> tuple[Any, Array, Any]:
+    def act(before: PyTree, observation: Array, key: Array) -> tuple[Any, Array, Any]:
         drawn = space.sample(fresh, space.noise(key))
         if not policy:
             return before, space.to_env(drawn), space.scores(fresh, drawn)

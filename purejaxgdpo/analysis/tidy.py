@@ -83,5 +83,5 @@ def _whole(path: Path) -> pd.DataFrame:
     return (pd.concat(pieces) if pieces else empty).astype(dict.fromkeys(empty, "int64"))
 
 
-def _hashable(value: Any) -> Any:
+def _hashable(value: object) -> Any:
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value

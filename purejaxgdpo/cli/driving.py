@@ -16,7 +16,7 @@ from purejaxgdpo.runner.experiment import Episodes, Seed
 
 @dataclass
 class Drive:
-    """Play an exported policy in plain MuJoCo, on the robot's full model. With a screen, the keyboard then steers it."""
+    """Play an exported policy in plain MuJoCo, on the robot's full model. With a screen, you then steer it."""
 
     policy: tyro.conf.Positional[Path]  # A run folder that has policy.onnx, or such a file.
     model: Path | None = None  # The robot's MJCF or URDF file. None: the run folder's copy.

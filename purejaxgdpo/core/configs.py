@@ -20,7 +20,7 @@ class _HashableTable(dict):
         return hash(frozenset(self.items()))
 
 
-def _hashable(value: Any) -> Any:
+def _hashable(value: object) -> Any:
     if isinstance(value, Mapping):
         return _HashableTable({name: _hashable(item) for name, item in value.items()})
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value

@@ -55,7 +55,7 @@ def _in_any_run_batched(axis_size: int, in_batched: list[bool], flags: Array) ->
     return in_any_run(flags), False
 
 
-def in_background(function: Callable[..., Any], *arguments: Any) -> Future:
+def in_background(function: Callable[..., Any], *arguments: PyTree) -> Future:
     pool = ThreadPoolExecutor(1)
     result = pool.submit(function, *arguments)
     pool.shutdown(wait=False)

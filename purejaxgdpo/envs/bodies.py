@@ -24,7 +24,7 @@ def source_of(env: Env) -> Any:
 
 
 def model(env: Env) -> Any:
-    """The `mujoco.MjModel` that the environment holds, if it has one. A robot from a file is shown as the file has it."""
+    """The `mujoco.MjModel` that the environment holds, if it has one. For a robot from a file, the full one."""
     if task := joystick_adapter.task_of(env):
         return task.robot.with_looks
     return robots.mujoco_model(source_of(env))

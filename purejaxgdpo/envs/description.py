@@ -42,7 +42,7 @@ def describe(env: Env) -> dict[str, Any] | None:
     }
 
 
-def _described(shapes: Any) -> dict[str, Any] | None:
+def _described(shapes: PyTree) -> dict[str, Any] | None:
     if isinstance(shapes, jax.ShapeDtypeStruct):
         return {"shape": list(shapes.shape), "dtype": shapes.dtype.name}
     if not isinstance(shapes, Mapping) or not all(isinstance(name, str) for name in shapes):

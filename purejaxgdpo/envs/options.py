@@ -100,19 +100,19 @@ def _resolved(typed: Mapping[str, Any], maker: Maker, passed_on: Collection[str]
     return Options(own, **counts, **chosen, real=real, given=given)
 
 
-def _names(value: Any, option: str) -> tuple[str, ...]:
+def _names(value: object, option: str) -> tuple[str, ...]:
     if value is None or str(value).casefold() in ("none", "false", "{}"):
         return ()
     return coerce(tuple[str, ...], value, f"env_options.{option}")
 
 
-def _terms(value: Any) -> dict[str, float | None]:
+def _terms(value: object) -> dict[str, float | None]:
     if isinstance(value, Mapping):
         return coerce(Mapping[str, float], value, "env_options.terms")
     return dict.fromkeys(_names(value, "terms"))
 
 
-def _like(default: Any, value: Any, key: str) -> Any:
+def _like(default: object, value: object, key: str) -> Any:
     if is_traced(value):
         return value
     if type(default) is int:  # A default of 1 often stands for 1.0.

@@ -190,7 +190,7 @@ def _finished(maker: Maker, name: str) -> Maker:
     return maker._replace(build=finished)
 
 
-def check_randomizer(env: Env, chosen: Any) -> None:
+def check_randomizer(env: Env, chosen: object) -> None:
     if chosen and hasattr(core := innermost(env), "check_randomizer"):
         core.check_randomizer(each=isinstance(chosen, Mapping))
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs.adapters import joystick_adapter
 from purejaxgdpo.envs.protocol import Env
@@ -47,7 +48,7 @@ def mujoco_model(source: Any) -> Any:
     return next((part for part in parts if type(part).__name__ == "MjModel"), None)
 
 
-def is_physics(part: Any) -> bool:
+def is_physics(part: object) -> bool:
     """A model or a simulator's state, by the package that defines its class."""
     package, name = type(part).__module__.partition(".")[0], type(part).__name__
     if package == "brax":
@@ -55,7 +56,7 @@ def is_physics(part: Any) -> bool:
     return package == "mujoco" and name in ("MjModel", "Model", "Data")
 
 
-def _holds_physics(state: Any) -> bool:
+def _holds_physics(state: PyTree) -> bool:
     return any(map(is_physics, jax.tree.leaves(state, is_leaf=is_physics)))
 
 

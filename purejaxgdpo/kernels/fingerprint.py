@@ -14,7 +14,7 @@ _known: "weakref.WeakKeyDictionary[core.Jaxpr, str]" = weakref.WeakKeyDictionary
 _NO_EFFECT = ("sharding", "mesh", "precision")  # On a CPU.
 
 
-def fingerprint(part: Any) -> str:
+def fingerprint(part: object) -> str:
     if isinstance(part, core.Jaxpr | core.ClosedJaxpr):
         jaxpr: Any = getattr(part, "jaxpr", part)
         if jaxpr not in _known:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from purejaxgdpo.kernels.instructions import INSTRUCTIONS
 
@@ -18,7 +19,7 @@ class Unsupported(Exception):
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[["Node", Any], "Node"]:
-    def apply(self: "Node", other: Any) -> "Node":
+    def apply(self: "Node", other: object) -> "Node":
         if isinstance(other, np.ndarray):
             return NotImplemented  # NumPy comes back with each element.
         operands = self, self.like(other)
@@ -43,7 +44,7 @@ class Node:
         """None unless it is a constant."""
         return self.detail if self.op == "constant" else None
 
-    def like(self, other: Any) -> "Node":
+    def like(self, other: object) -> "Node":
         return other if isinstance(other, Node) else self.graph.constant(other, self.dtype)
 
     __add__, __sub__, __mul__, __truediv__, __mod__ = map(_operator, ("add", "sub", "mul", "div", "rem"))
@@ -71,7 +72,7 @@ class Node:
     def call(self, op: str, *others: "Node") -> "Node":
         return self.graph.apply(op, self, *others)
 
-    def to(self, dtype: Any, op: str = "convert") -> "Node":
+    def to(self, dtype: DTypeLike, op: str = "convert") -> "Node":
         """Its value as another type; with "bitcast", its bits."""
         return self if self.dtype == dtype else self.graph.apply(op, self, detail=np.dtype(dtype))
 
@@ -95,7 +96,7 @@ class Graph:
         self._known: dict[Any, Node] = {}
         self.active = self.constant(True, BOOL)  # The lanes for which the code being traced counts.
 
-    def constant(self, value: Any, dtype: np.dtype) -> Node:
+    def constant(self, value: object, dtype: np.dtype) -> Node:
         value = dtype.type(value)
         key = dtype, value.tobytes()
         if key not in self._known:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend import core
+from numpy.typing import DTypeLike
 
 from purejaxgdpo.kernels.graph import Graph, Node, Unsupported
 
@@ -24,7 +25,7 @@ def rule(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
-def scalar_type(dtype: Any) -> np.dtype:
+def scalar_type(dtype: DTypeLike) -> np.dtype:
     if str(dtype) == "key<fry>":
         return KEY
     if not isinstance(dtype, np.dtype) or dtype.kind not in "biuf" or dtype == np.float16:
@@ -41,7 +42,7 @@ class Interpreter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
-    def constants(self, array: Any, dtype: Any) -> Scalars:
+    def constants(self, array: Any, dtype: DTypeLike) -> Scalars:
         if scalar_type(dtype) is KEY and not isinstance(dtype, np.dtype):
             array = np.asarray(jax.random.key_data(array), KEY) @ np.array([2**32, 1], KEY)
         array = np.asarray(array, scalar_type(dtype))

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
+from jax.extend.core import JaxprEqn
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from purejaxgdpo.kernels import machine
@@ -40,7 +41,7 @@ def _as_jax(
 
 
 @kernel_call.def_abstract_eval
-def _result_types(*operands: Any, program: Any, wanted: Sequence[int], axes: int, **_: Any) -> list[Any]:
+def _result_types(*operands: Any, program: Any, wanted: Sequence[int], axes: int, **_: object) -> list[Any]:
     """Like the operands, so that inside a `shard_map` they vary over the same devices."""
     like, avals = operands[0], program.jaxpr.out_avals
     like = like.update(weak_type=False, sharding=like.sharding.update(spec=jax.P()))
@@ -75,7 +76,7 @@ def _derivative(operands: Sequence[Array], tangents: Sequence[Any], **params: An
     return results, [ad.Zero(jax.typeof(x)) if x.dtype == jax.dtypes.float0 else x for x in changes]
 
 
-def _pruned(is_used: Sequence[bool], equation: Any) -> tuple[list[bool], Any]:
+def _pruned(is_used: Sequence[bool], equation: JaxprEqn) -> tuple[list[bool], Any]:
     """A simulator's state is mostly results that the next step computes again, and never reads."""
     params = equation.params
     if not any(is_used):

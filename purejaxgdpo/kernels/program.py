@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import is_key
 from purejaxgdpo.kernels import build
@@ -20,17 +21,17 @@ from purejaxgdpo.kernels.primitive import kernel_call
 from purejaxgdpo.kernels.stages import Chain
 
 
-def plain_arrays(tree: Any) -> list[Array]:
+def plain_arrays(tree: PyTree) -> list[Array]:
     """The leaves, with each random key as its bits."""
     leaves = (x if hasattr(x, "dtype") else jnp.asarray(x) for x in jax.tree.leaves(tree))
     return [jax.random.key_data(x) if is_key(x) else x for x in leaves]
 
 
-def shapes_of(tree: Any) -> Any:
+def shapes_of(tree: PyTree) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jax.typeof(x).dtype), tree)
 
 
-def _rebuilt(shapes: Any, arrays: Sequence[Array]) -> Any:
+def _rebuilt(shapes: PyTree, arrays: Sequence[Array]) -> Any:
     def typed(like: Any, array: Array) -> Array:
         return jax.random.wrap_key_data(array, dtype=like.dtype) if is_key(like) else array
 
@@ -66,7 +67,7 @@ class Program:
         self.function = flat
         self.jaxpr = jax.make_jaxpr(flat)(*jax.eval_shape(plain_arrays, shapes))
 
-    def __call__(self, *arguments: Any, required: bool = False) -> Any:
+    def __call__(self, *arguments: PyTree, required: bool = False) -> Any:
         """With `required`, it is an error to have no kernel."""
         if any(programs_in(self.jaxpr.jaxpr)):  # A wrapper, around physics that has its own.
             return self._in_jax(arguments)

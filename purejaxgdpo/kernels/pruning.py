@@ -9,10 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import partial_eval
 
+from purejaxgdpo.core.contract import PyTree
+
 _is_pruned_later = contextvars.ContextVar("is_pruned_later", default=False)
 
 
-def without_unread(step: Callable[..., Any], optional: Any, carry: Any, *more: Any) -> Callable[..., Any]:
+def without_unread(step: Callable[..., Any], optional: PyTree, carry: PyTree, *more: PyTree) -> Callable[..., Any]:
     """`step(carry, *more)`, which gives the next carry and a result, traced for arguments like these.
 
     `optional` marks leaves of the carry. Those of them that no later round needs keep their old values.
@@ -30,7 +32,7 @@ def without_unread(step: Callable[..., Any], optional: Any, carry: Any, *more: A
             break
         wanted = grown
 
-    def pruned(*arguments: Any) -> Any:
+    def pruned(*arguments: PyTree) -> Any:
         given = jax.tree.leaves(arguments)
         results = iter(jax.core.eval_jaxpr(jaxpr, traced.consts, *itertools.compress(given, is_read)))
         carried = [next(results) if is_new else old for is_new, old in zip(wanted, given[:count], strict=True)]
@@ -39,7 +41,7 @@ def without_unread(step: Callable[..., Any], optional: Any, carry: Any, *more: A
     return pruned
 
 
-def scan_without_unread(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, inputs: Any) -> tuple[Any, Any]:
+def scan_without_unread(step: Callable[[Any, Any], tuple[Any, Any]], carry: PyTree, inputs: Any) -> tuple[Any, Any]:
     """As `jax.lax.scan`. The last round stands outside the loop, and alone has to give the whole carry."""
     if _is_pruned_later.get():
         return jax.lax.scan(step, carry, inputs)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 from jax.extend import core
+from jax.extend.core import JaxprEqn
 from jax.interpreters import partial_eval
 
 from purejaxgdpo.kernels.kernel import PHYSICS_SIZE, Kernel, equation_count
@@ -69,7 +70,7 @@ def is_large(jaxpr: core.Jaxpr) -> bool:
     return equation_count(jaxpr) >= PHYSICS_SIZE
 
 
-def holds_substeps(equation: Any) -> bool:
+def holds_substeps(equation: JaxprEqn) -> bool:
     if equation.primitive.name == "scan":
         return is_large(equation.params["jaxpr"].jaxpr)
     return equation.primitive.name == "jit" and any(map(holds_substeps, equation.params["jaxpr"].eqns))
@@ -95,7 +96,7 @@ def _renamed(atoms: Sequence[Any], new: Mapping[Any, Any]) -> list[Any]:
     return [new.get(atom, atom) if isinstance(atom, core.Var) else atom for atom in atoms]
 
 
-def _leading_to(outputs: Sequence[Any], equations: Sequence[Any]) -> tuple[list[Any], set[Any]]:
+def _leading_to(outputs: Sequence[Any], equations: Sequence[JaxprEqn]) -> tuple[list[Any], set[Any]]:
     """The equations that `outputs` need, and all variables that are read on the way."""
     kept, read = [], {atom for atom in outputs if isinstance(atom, core.Var)}
     for equation in reversed(equations):

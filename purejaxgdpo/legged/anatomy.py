@@ -57,11 +57,11 @@ def find_feet(file: ModelFile, qpos: np.ndarray, named: Sequence[str] = ()) -> l
     model, data = file.model, shapes.posed(file.model, qpos)
     own = np.flatnonzero(model.body_rootid == file.trunk)
     points: dict[int, np.ndarray] = {}  # By the body that moves them.
-    for geom in np.flatnonzero(shapes.colliding(model) & np.isin(model.geom_bodyid, own)):
+    for geom in np.flatnonzero(shapes.colliding(model) & np.isin(model.geom_bodyid, own)).tolist():
         body = model.body_weldid[model.geom_bodyid[geom]]
         points[body] = np.vstack([points.get(body, np.zeros((0, 3))), shapes.undersides(model, data, geom)])
     lowest = {body: data.xpos[own[model.body_weldid[own] == body], 2].min() for body in model.body_weldid[own]}
-    has_lost = [model.body_weldid[body] for body in own if body_name(model, body) in file.lost_meshes]
+    has_lost = [model.body_weldid[body] for body in own.tolist() if body_name(model, body) in file.lost_meshes]
     lowest |= {body: min(x[:, 2].min(), lowest[body] if body in has_lost else np.inf) for body, x in points.items()}
     floor = min(lowest.values())
     height = max(data.xpos[file.trunk, 2] - floor, 1e-3)
@@ -90,6 +90,11 @@ def find_feet(file: ModelFile, qpos: np.ndarray, named: Sequence[str] = ()) -> l
         _check_leg(file, qpos, feet[-1], height)
     _check_constraints(file, feet)
     return feet
+
+
+def _shapes_of(model: mujoco.MjModel, body: int) -> list[int]:
+    """Those that collide, and that move with it."""
+    return np.flatnonzero(shapes.colliding(model) & (model.body_weldid[model.geom_bodyid] == body)).tolist()
 
 
 def _on_one_leg(model: mujoco.MjModel, body: int, other: int) -> bool:
@@ -121,7 +126,7 @@ def _check_count(file: ModelFile, bodies: Sequence[int]) -> None:
 
 
 def _shapeless(file: ModelFile, body: int) -> str:
-    names = [body_name(file.model, x) for x in np.flatnonzero(file.model.body_weldid == body)]
+    names = [body_name(file.model, x) for x in np.flatnonzero(file.model.body_weldid == body).tolist()]
     for name in (name for name in reversed(names) if name in file.lost_meshes):
         return (
             f"The foot {name} needs its mesh {file.lost_meshes[name]}. Put that beside the file, or give it a sphere."
@@ -142,7 +147,7 @@ def _spheres(
             corners = np.unique(sole[(sole[:, :2] @ diagonals.T).argmax(axis=0), :2], axis=0)
         return np.column_stack([corners, np.full(len(corners), bottom + 0.01 * height)]), 0.01 * height
 
-    own = np.flatnonzero(shapes.colliding(model) & (model.body_weldid[model.geom_bodyid] == body))
+    own = _shapes_of(model, body)
     geom = min(own, key=lambda geom: shapes.undersides(model, data, geom)[:, 2].min())
     is_round = shapes.Shape(int(model.geom_type[geom])) in (shapes.Shape.mjGEOM_SPHERE, shapes.Shape.mjGEOM_CAPSULE)
     radius = float(model.geom_size[geom, 0]) if is_round else 0.04 * height
@@ -157,7 +162,7 @@ def _check_leg(file: ModelFile, qpos: np.ndarray, foot: Foot, height: float) -> 
     for joint in (joint for joint in foot.joints if model.jnt_type[joint] != _HINGE):
         raise InputError(f"The joint {joint_name(model, joint)} is no hinge, and only hinges can drive a leg.")
     data, last = shapes.posed(model, qpos), foot.joints[-1]
-    own = np.flatnonzero(shapes.colliding(model) & (model.body_weldid[model.geom_bodyid] == foot.body))
+    own = _shapes_of(model, foot.body)
     is_level, bottoms = abs(data.xaxis[last, 2]) < 0.5, []
     for angle in np.linspace(0, 2 * np.pi, 7)[:-1]:
         data = shapes.posed(model, qpos + angle * (np.arange(model.nq) == model.jnt_qposadr[last]), data)

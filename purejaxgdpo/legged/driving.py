@@ -42,7 +42,7 @@ class Driver:
         self.command = np.zeros(3)
 
     def play(self, random: np.random.Generator | None) -> Iterator[dict[str, float]]:
-        """One episode under the present `command`, with each step's figures. With `random`, in training's conditions."""
+        """One episode under the present `command`, step by step. With `random`, it has training's conditions."""
         wanted, data = self.controller, self.data
         mujoco.mj_resetData(self.model, data)
         data.qpos[:], data.ctrl[:] = self.pose, np.concatenate([wanted.default_joint_pos, wanted.held_joint_pos])

@@ -10,7 +10,7 @@ from purejaxgdpo.core.errors import InputError, match, match_keys
 from purejaxgdpo.core.settings import Positive, coerce
 
 GRAVITY = 9.81
-# Strides in a second, over a pendulum's √(g / h), and a swing's height over h. Quick, low steps keep a biped from swaying.
+# Strides in a second, over a pendulum's √(g / h), and a swing's height over h. Quick steps lessen a biped's sway.
 _OF_BIPEDS, _OF_OTHERS = (0.5, 0.1), (0.42, 0.2)
 # A foot's phase, in strides, from its pair's place from the front and whether it is on the right.
 _PATTERNS = {

@@ -29,7 +29,7 @@ def build(file: ModelFile, qpos: np.ndarray, feet: Sequence[Foot], motors: Servo
     held = qpos.copy()  # The other joints are fixed where the pose has them.
     held[full.jnt_qposadr[motors.joints]] = full.qpos0[full.jnt_qposadr[motors.joints]]
     data, bodies = shapes.posed(full, held), {0: spec.worldbody}
-    for number in np.flatnonzero(full.body_rootid == file.trunk):
+    for number in np.flatnonzero(full.body_rootid == file.trunk).tolist():
         own, parent = full.body(number), full.body_parentid[number]
         position, turn, back = data.xpos[number] - data.xpos[parent], np.zeros(4), data.xquat[parent] * [1, -1, -1, -1]
         mujoco.mju_mulQuat(turn, back, data.xquat[number])
@@ -56,7 +56,7 @@ def pose_of(file: ModelFile, qpos: np.ndarray, joints: Sequence[int]) -> np.ndar
 
 
 def standing_problem(light: mujoco.MjModel, pose: np.ndarray, is_biped: bool) -> str | None:
-    """Why its servos can't hold the pose, in MuJoCo's C engine. A biped needs a policy to balance, so it is steadied."""
+    """Why its servos can't hold the pose, in MuJoCo's C engine. A biped can't balance yet, so it is steadied."""
     light = copy.copy(light)
     if is_biped:
         light.dof_armature[[0, 1, 3, 4, 5]] = 1e4 * light.body_mass.sum()

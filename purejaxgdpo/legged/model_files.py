@@ -102,7 +102,7 @@ def _drop_meshes(spec: mujoco.MjSpec, path: Path, with_looks: bool) -> dict[str,
     folder = path.parent / spec.meshdir
     meshes = {mesh.name or Path(mesh.file).stem: mesh for mesh in spec.meshes}
     paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
-    lost = {}
+    lost: dict[str, str] = {}
     for geom in [geom for geom in spec.geoms if geom.meshname in meshes]:
         file = meshes[geom.meshname].file
         is_missing, collides = bool(file) and not (folder / file).is_file(), geom.contype or geom.conaffinity

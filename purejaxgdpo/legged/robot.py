@@ -82,14 +82,14 @@ class Robot:
     def understood(self) -> dict[str, str]:
         """In words, each with the option that changes it."""
         model, motors, gait = self.file.model, self.servos, self.gait
+        pattern = "steps" if len(self.feet) == 2 and gait.phases.any() else gait.pattern
         rows = {
             "robot": f"{self.mass:.3g} kg, and {self.height:.2f} m up to {anatomy.body_name(model, self.file.trunk)}",
             "pose": f"{self.pose_origin} (option pose)",
             "feet": f"{', '.join(foot.name for foot in self.feet)} (option feet)",
             "servos": f"{len(motors.joints)}, of {_span(motors.stiffness)} N·m/rad (option stiffness), and at most "
             f"{_span(motors.torque_limit)} N·m",
-            "gait": f"{'steps' if len(self.feet) == 2 and gait.phases.any() else gait.pattern} at {gait.frequency:g} Hz, "
-            f"with feet {100 * gait.lift:.2g} cm high (option gait)",
+            "gait": f"{pattern} at {gait.frequency:g} Hz, with feet {100 * gait.lift:.2g} cm high (option gait)",
             "commands": f"up to {self.top_speed:g} m/s forwards, and half of that sideways (option top_speed)",
         }
         if names := self.names(self.held.joints):

@@ -44,7 +44,8 @@ def read(path: Path, robot: Element, with_looks: bool) -> Urdf:
     for geom in spec.geoms:
         geom.group = _UNSEEN if geom.contype else _SEEN
 
-    lost, missing = {}, []
+    lost: dict[str, str] = {}
+    missing = []
     for link, part, mesh in meshes:
         file, collides = _located(mesh.get("filename", ""), path.parent), part.tag == "collision"
         if file:

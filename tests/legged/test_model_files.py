@@ -110,6 +110,7 @@ def test_files_as_people_have_them(read, tmp_path):
 KNEE = '<parent link="left0_thigh"/>'
 LOOP = '<equality><connect body1="front_left_shin" body2="trunk" anchor="0 0 0"/></equality></mujoco>'
 WHEELS = walker([0]).replace('<box size="0.16 0.08 0.04"/>', '<sphere radius="0.05"/>')
+ARM = link("base", 5, SPHERE) + link("arm", 1, SPHERE) + joint("base", "arm", "0 0 1", "0 1 0")
 REFUSED = [
     (
         walker().replace(link("left0_thigh", 0.4, centre="0 0 -0.1"), link("left0_thigh", 4, moments=(1, 1, 9))),
@@ -137,7 +138,7 @@ REFUSED = [
     (walker(), {"gait": "gallop"}, "Choose from: trot"),
     (WHEELS, {}, "left0_foot is a wheel.*left0_foot_joint"),
     (
-        f'<robot name="arm">{link("base", 5, SPHERE)}{link("arm", 1, SPHERE)}{joint("base", "arm", "0 0 1", "0 1 0")}</robot>',
+        f'<robot name="arm">{ARM}</robot>',
         {},
         "two feet or more",
     ),

@@ -94,7 +94,8 @@ def test_methods_train_for_longer(compared, tmp_path):
 
 def test_a_methods_settings_replace_the_files(tmp_path):
     text = small_toml(config="side_pull = 0.2", grid="learning_rate = [0.1, 0.2]", seeds=1)
-    text += '[methods.a]\n[methods.b.config]\nLearning-Rate = 0.5\nweighting = "fixed"\n[methods.b.env_options]\nmax_steps = 9'
+    text += '[methods.a]\n[methods.b.config]\nLearning-Rate = 0.5\nweighting = "fixed"\n'
+    text += "[methods.b.env_options]\nmax_steps = 9"
     runs = planned(tmp_path, text).runs
     assert [(x.method, x.config.learning_rate, x.env.max_steps) for x in runs] == [
         ("a", 0.1, 100),
@@ -143,7 +144,8 @@ def test_environments_share_a_program_if_only_their_floats_differ(tmp_path, env,
 def test_each_run_of_one_program_has_its_own_environment(tmp_path):
     text = small_toml(grid="env_options.g = [1, 40]", algorithm="ppo", seeds=1)
     (tmp_path / "x.toml").write_text(text.replace("task/point-robot", "gymnax/Pendulum-v1"))
-    assert cli("sweep", tmp_path / "x.toml", "--out", folder := tmp_path / "run").code == 0
+    folder = tmp_path / "run"
+    assert cli("sweep", tmp_path / "x.toml", "--out", folder).code == 0
     assert summary(folder)["compilations"] == 1
     speeds = [run["rewards"]["speed"] for run in summary(folder)["runs"]]
     weak, strong = (run["task"]["idle"]["speed"] for run in summary(folder)["runs"])

@@ -43,7 +43,7 @@ def _difference(policy: TrainedPolicy, model: onnx.ModelProto, preference_input:
 def _example(policy: TrainedPolicy) -> dict[str, str]:
     """An observation and its action at an episode's start, for a controller to test itself with."""
     flat = np.random.default_rng(0).normal(0, 0.1, policy.interface.observation_size).astype(np.float32)
-    observation = policy.interface.unflatten(flat)
+    observation = policy.interface.unflatten(jax.numpy.asarray(flat))
     return {
         "test_observation": text(observation["obs"].tolist()),
         "test_action": text(policy.step(observation)[0].tolist()),

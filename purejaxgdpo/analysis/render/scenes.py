@@ -10,6 +10,7 @@ from matplotlib.patches import Circle, Rectangle
 
 from purejaxgdpo.analysis.episodes import motion
 from purejaxgdpo.analysis.render.physics_scene import PhysicsScene
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.envs import Env, bodies, wrappers
 from purejaxgdpo.envs.tasks import deep_sea_treasure, point_robot
 from purejaxgdpo.runner.evaluation.recorder import Recording
@@ -60,7 +61,7 @@ def _observation(axis: Axes, observation: np.ndarray, shape: tuple[int, ...]) ->
         axis.set_xlabel("observation")
 
 
-def _point_robot(axis: Axes, env: Any, state: Any) -> None:
+def _point_robot(axis: Axes, env: Any, state: PyTree) -> None:
     _frame(axis, (-point_robot.ARENA, point_robot.ARENA), (-1.1, 1.1))
     for hazard in state.hazards:
         axis.add_patch(Circle(hazard, point_robot.HAZARD_RADIUS, color=_HAZARD, alpha=0.5))
@@ -68,7 +69,7 @@ def _point_robot(axis: Axes, env: Any, state: Any) -> None:
     axis.add_patch(Circle(state.position, 0.04, color=_BODY))
 
 
-def _deep_sea(axis: Axes, env: Any, state: Any) -> None:
+def _deep_sea(axis: Axes, env: Any, state: PyTree) -> None:
     axis.imshow(env.rock, cmap="Greys", vmax=2)
     for row, column in deep_sea_treasure.CELLS:
         axis.text(column, row, f"{env.treasure[row, column]:g}", ha="center", va="center", fontsize=8, color=_GOAL)
@@ -76,7 +77,7 @@ def _deep_sea(axis: Axes, env: Any, state: Any) -> None:
     axis.set(xticks=[], yticks=[])
 
 
-def _verifier(axis: Axes, env: Any, state: Any) -> None:
+def _verifier(axis: Axes, env: Any, state: PyTree) -> None:
     words = ["<think>", "<answer>", "</answer>", "<end>", *map(str, range(env.base))]
     reply = "\n".join(words[token] for token in state.reply[: state.length])
     axis.text(0, 1, f"The largest of {state.prompt}?\n\n{reply}", va="top", family="monospace")
@@ -87,20 +88,20 @@ def _rod(axis: Axes, x: float, angle: float) -> None:
     axis.plot([x, x + np.sin(angle)], [0, np.cos(angle)], color=_BODY, linewidth=7, solid_capstyle="round")
 
 
-def _pendulum(axis: Axes, env: Any, state: Any) -> None:
+def _pendulum(axis: Axes, env: Any, state: PyTree) -> None:
     _frame(axis, (-1.3, 1.3), (-1.3, 1.3))
     _rod(axis, 0, state.theta)
     axis.plot(0, 0, "ko")
 
 
-def _cart_pole(axis: Axes, env: Any, state: Any) -> None:
+def _cart_pole(axis: Axes, env: Any, state: PyTree) -> None:
     _frame(axis, (-2.6, 2.6), (-1, 2))
     axis.axhline(-0.15, color=_GROUND)
     axis.add_patch(Rectangle((state.x - 0.25, -0.15), 0.5, 0.3, color="black"))
     _rod(axis, state.x, state.theta)
 
 
-def _mountain_car(axis: Axes, env: Any, state: Any) -> None:
+def _mountain_car(axis: Axes, env: Any, state: PyTree) -> None:
     _frame(axis, (-1.25, 0.65), (-0.6, 0.6))
     road, goal = np.linspace(-1.2, 0.6), env.params.goal_position
     axis.plot(road, 0.45 * np.sin(3 * road), color=_GROUND)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
+from numpy.typing import DTypeLike
 
 Activation = Literal["tanh", "relu", "elu", "swish"]
 CHANNELS = 16
@@ -36,7 +37,7 @@ class Image(NamedTuple):
 
 
 def orthogonal(gain: float) -> Callable[..., Array]:
-    def initialize(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
+    def initialize(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
         def draw(key: Array) -> Array:
             return nn.initializers.orthogonal(gain)(key, shape, dtype)
 

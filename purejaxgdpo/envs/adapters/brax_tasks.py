@@ -6,6 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from purejaxgdpo.core.contract import PyTree
+
 Term = Callable[[Any], Array]  # From Brax's state after a step.
 
 
@@ -13,11 +15,11 @@ def _metric(name: str, weight: float = 1.0) -> Term:
     return lambda state: weight * state.metrics[name]
 
 
-def _one(state: Any) -> Array:
+def _one(state: PyTree) -> Array:
     return jnp.float32(1)
 
 
-def _tip_distance(state: Any) -> Array:
+def _tip_distance(state: PyTree) -> Array:
     from brax import math
 
     links = state.pipeline_state.x
@@ -25,7 +27,7 @@ def _tip_distance(state: Any) -> Array:
     return -0.01 * x**2 - (height - 2) ** 2
 
 
-def _hinge_speed(state: Any) -> Array:
+def _hinge_speed(state: PyTree) -> Array:
     _, lower, upper = state.pipeline_state.qd
     return -0.001 * lower**2 - 0.005 * upper**2
 

@@ -67,7 +67,7 @@ def replaced(params: Any, limit: int | None) -> Any:
     return _with(params, path, limit) if path and limit else params
 
 
-def _with(holder: Any, path: list[Any], value: Any) -> Any:
+def _with(holder: Any, path: list[Any], value: object) -> Any:
     if not path:
         return value
     change = {path[0]: _with(_entries(holder)[path[0]], path[1:], value)}

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import named_leaves
 from purejaxgdpo.core.spaces import Box, Discrete, Space
@@ -110,7 +111,7 @@ def _whole_type(space: Any) -> Any:
     return jax.dtypes.canonicalize_dtype(getattr(space, "dtype", None) or int)
 
 
-def categories(space: Any, shapes: Any) -> dict[str, int]:
+def categories(space: Any, shapes: PyTree) -> dict[str, int]:
     """The observation's discrete entries, as `Env.observation_categories`. A wrapper may have changed them since."""
     arrays = named_leaves(shapes)
     return {

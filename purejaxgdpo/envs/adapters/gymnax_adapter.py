@@ -94,7 +94,7 @@ def _six_values(results: Any) -> tuple[Any, ...]:
     return observation, after, reward, terminated, jnp.logical_or(truncated, *cut or [False]), info or {}
 
 
-def _with_params(function: Callable[..., Any], params: Any, *arguments: Any) -> Any:
+def _with_params(function: Callable[..., Any], params: Any, *arguments: PyTree) -> Any:
     """Some environments have no parameters, and take none."""
     try:
         inspect.signature(function).bind(*arguments, params)

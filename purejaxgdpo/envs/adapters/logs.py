@@ -80,7 +80,7 @@ def term_name(logged: str) -> str:
 def endings(done: Any, info: Mapping[str, Any]) -> tuple[Array, Array]:
     """Whether the step is a termination, and whether it is a truncation."""
 
-    def flag(value: Any) -> Array:
+    def flag(value: object) -> Array:
         return jnp.asarray(value).reshape(()) != 0
 
     terminated, truncated = flag(done), jnp.array(False)

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxgdpo.core.contract import PyTree
+
 UNITS = {"speed": "m/s", "tracking_error": "m/s", "power": "W", "action_rate": "1/s"}
 DELIVERED = 0.05  # An object this near to its target, in metres, has arrived.
 
@@ -26,7 +28,7 @@ def action_rate(action: Array, last_action: Array, dt: Any) -> Array:
 def of_brax(tip: Callable[[Any, Any], Array] | None = None) -> Measure:
     """Speed is the root's along x. For an arm it is that of its `tip`, and the error is the distance to the goal."""
 
-    def measure(source: Any, before: Any, after: Any, action: Array) -> dict[str, Array]:
+    def measure(source: Any, before: PyTree, after: PyTree, action: Array) -> dict[str, Array]:
         from brax import actuator
 
         old, new = before.pipeline_state, after.pipeline_state
@@ -49,7 +51,7 @@ def of_playground(source: Any, limit: int, stored: Any = None) -> tuple[Measure,
     if not carries or (stored and "delivered" not in stored["metrics"]):
         return of_mjx, UNITS
 
-    def measure(source: Any, before: Any, after: Any, action: Array) -> dict[str, Array]:
+    def measure(source: Any, before: PyTree, after: PyTree, action: Array) -> dict[str, Array]:
         metrics, data = of_mjx(source, before, after, action), after.data
         distance = jnp.linalg.norm(data.xpos[source._obj_body] - data.mocap_pos[source._mocap_target].ravel())
         is_last = (after.done > 0) | (data.time > (limit - 0.5) * source.dt)
@@ -58,7 +60,7 @@ def of_playground(source: Any, limit: int, stored: Any = None) -> tuple[Measure,
     return measure, UNITS | {"target_distance": "m"}
 
 
-def of_mjx(source: Any, before: Any, after: Any, action: Array) -> dict[str, Array]:
+def of_mjx(source: Any, before: PyTree, after: PyTree, action: Array) -> dict[str, Array]:
     """A robot whose root moves has a speed over the ground, and one with a joystick a tracking error."""
     import mujoco
     from mujoco.mjx._src import math

@@ -43,7 +43,7 @@ class Physics:
     def step(self, key: Array, state: PyTree, action: Array) -> Step:
         return self._call("step", key, state, action)
 
-    def _call(self, name: str, *arguments: Any) -> Any:
+    def _call(self, name: str, *arguments: PyTree) -> Any:
         arguments += self.more
         wanted, device = runtime(self.env).kernel, jax.default_backend()
         if wanted and device != "cpu":
@@ -58,7 +58,7 @@ class Physics:
                 return self.functions[name](*arguments)
             return self._program(name, kernels.shapes_of(arguments), precision)(*arguments, required=bool(wanted))
 
-    def _program(self, name: str, shapes: Any, precision: str) -> kernels.Program:
+    def _program(self, name: str, shapes: PyTree, precision: str) -> kernels.Program:
         """Tracing a simulator takes seconds, so it is done once, whatever the transformation or the mesh around it."""
         leaves, layout = jax.tree.flatten(shapes)
         signature = name, layout, tuple(leaves), precision, jax.config.values["jax_enable_x64"]

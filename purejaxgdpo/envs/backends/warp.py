@@ -18,6 +18,7 @@ import numpy as np
 from jax import Array
 
 from purejaxgdpo.core import jax_helpers
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs.sim2real.randomization import unwrapped
 
@@ -60,7 +61,7 @@ def free_memory() -> int | None:
     return min(card.free_memory for card in _cards()) if is_preferred() else None
 
 
-def working_memory(model: Any, state: Any, worlds: int) -> int:
+def working_memory(model: Any, state: PyTree, worlds: int) -> int:
     """Roughly those arrays' bytes, by their shapes in Warp's source: convex collisions', and then the solver's."""
     total = 0
     for packed in _find("_Packed", state):
@@ -89,7 +90,7 @@ def take_over(source: Any) -> bool:
     return bool(models)
 
 
-def is_in(state: Any) -> bool:
+def is_in(state: PyTree) -> bool:
     return bool(_find("DataWarp", state))
 
 
@@ -110,16 +111,16 @@ def batched_as_one(function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
     @jax.custom_batching.custom_vmap
-    def one(*arguments: Any) -> Any:
+    def one(*arguments: PyTree) -> Any:
         with _worlds(1):
             return function(*arguments)
 
     @jax.custom_batching.custom_vmap
-    def many(*rows: Any) -> Any:
+    def many(*rows: PyTree) -> Any:
         with _worlds(len(jax.tree.leaves(rows)[0])):
             return jax.vmap(function)(*rows)
 
-    def rule(size: int, batched: Any, *arguments: Any, has_rows: bool) -> tuple[Any, Any]:
+    def rule(size: int, batched: Any, *arguments: PyTree, has_rows: bool) -> tuple[Any, Any]:
         def merged(x: Array, is_batched: bool) -> Array:
             x = x if is_batched else jnp.broadcast_to(x, (size, *x.shape))
             return x.reshape(size * x.shape[1], *x.shape[2:]) if has_rows else x
@@ -147,7 +148,7 @@ def packing(reset: Callable[..., Any], step: Callable[..., Any]) -> tuple[Callab
             state, observation = reset(key)
         return _map("DataWarp", lambda data: _pack(data, declared), state), observation
 
-    def packed_step(key: Array, state: Any, action: Array) -> Any:
+    def packed_step(key: Array, state: PyTree, action: Array) -> Any:
         before = _find("_Packed", state)
         after = step(key, _map("_Packed", _unpack, state), action)
         flags = jnp.array([data.overflow & of_buffers for data in _find("DataWarp", after.state)])
@@ -222,12 +223,12 @@ def _growing_new_data(declared: dict[str, int]) -> Iterator[None]:
 
 
 # By the name of the class, so that MJX is not imported for environments that have no use for it.
-def _find(kind: str, tree: Any) -> list[Any]:
+def _find(kind: str, tree: PyTree) -> list[Any]:
     return [x for x in jax.tree.leaves(tree, is_leaf=lambda x: type(x).__name__ == kind) if type(x).__name__ == kind]
 
 
-def _map(kind: str, change: Callable[[Any], Any], tree: Any) -> Any:
-    def is_kind(part: Any) -> bool:
+def _map(kind: str, change: Callable[[Any], Any], tree: PyTree) -> Any:
+    def is_kind(part: object) -> bool:
         return type(part).__name__ == kind
 
     return jax.tree.map(lambda x: change(x) if is_kind(x) else x, tree, is_leaf=is_kind)

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from purejaxgdpo.core import jax_helpers
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.jax_helpers import is_key, named_leaves
 from purejaxgdpo.envs.adapters import logs
@@ -41,7 +42,7 @@ class Original(NamedTuple):
     def of_brax(cls, source: Any, is_batched: bool) -> "Original":
         reset, step = (f if is_batched else jax.vmap(f) for f in (source.reset, source.step))
 
-        def stepped(keys: Array, state: Any, action: Array) -> Any:
+        def stepped(keys: Array, state: PyTree, action: Array) -> Any:
             after = step(state, action)
             reward = sum(jnp.reshape(part, (ROWS, -1)).sum(axis=1) for part in jax.tree.leaves(after.reward))
             return after, after.obs, reward, jnp.ravel(after.done) != 0
@@ -50,7 +51,7 @@ class Original(NamedTuple):
 
     @classmethod
     def of_adapter(cls, env: Any) -> "Original":
-        def stepped(key: Array, state: Any, action: Array) -> Any:
+        def stepped(key: Array, state: PyTree, action: Array) -> Any:
             step = env.step(key, state, action)
             return step.state, step.observation, step.native_reward, step.terminated | step.truncated
 
@@ -132,7 +133,7 @@ class _Trial:
         }
         watched, no = {name: fresh[name] for name in self.watched}, jnp.zeros(ROWS, bool)
 
-        def one_step(carry: Any, key: Array) -> tuple[Any, Leaves]:
+        def one_step(carry: PyTree, key: Array) -> tuple[Any, Leaves]:
             own, theirs, time, running, ends = carry
             own, theirs, own_end, their_end, differs = self._both(key, own, theirs)
             own_end |= time >= self.ours.max_steps
@@ -164,7 +165,7 @@ class _Trial:
         return _as_before(state, own), _as_before(their_state, theirs), end, their_end, differs
 
 
-def _as_before(state: Any, before: Leaves) -> Leaves:
+def _as_before(state: PyTree, before: Leaves) -> Leaves:
     after = named_leaves(state)
     return {
         name: jnp.asarray(after[name], x.dtype) if name in after and jnp.shape(after[name]) == x.shape else x

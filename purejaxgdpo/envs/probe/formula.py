@@ -16,6 +16,7 @@ from jax import Array
 from jax.extend import core
 
 from purejaxgdpo import kernels
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.jax_helpers import is_key
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.kernels import stages
@@ -64,7 +65,7 @@ class Formula(NamedTuple):
 def trace(env: Env, shared: bool = False) -> Formula:
     """With `shared`, what the step computes twice is one node."""
 
-    def outputs(key: Array, state: Any, action: Array) -> Formula:
+    def outputs(key: Array, state: PyTree, action: Array) -> Formula:
         step = env.step(key, state, action)
         logged: Any = {**(step.metrics or {}), **step.rewards}
         ends: Any = step.terminated, step.truncated

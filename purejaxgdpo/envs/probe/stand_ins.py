@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.jax_helpers import path_name
 from purejaxgdpo.envs.adapters import logs
 from purejaxgdpo.envs.sim2real import randomization
@@ -29,7 +30,7 @@ class Layer:
 class NoReset(Layer):
     """All that an automatic reset does, but for the reset: what is inside never sees the last episode's `done`."""
 
-    def step(self, state: Any, action: Array) -> Any:
+    def step(self, state: PyTree, action: Array) -> Any:
         return self.env.step(state.replace(done=jnp.zeros_like(state.done)), action)
 
 
@@ -37,7 +38,7 @@ class Mapped(Layer):
     def reset(self, rng: Array) -> Any:
         return jax.vmap(self.env.reset)(rng)
 
-    def step(self, state: Any, action: Array) -> Any:
+    def step(self, state: PyTree, action: Array) -> Any:
         return jax.vmap(self.env.step)(state, action)
 
 
@@ -51,11 +52,11 @@ class BatchOfOne(Layer):
     def reset(self, rng: Array) -> Any:
         return self._single(self.env.reset(rng[None]))
 
-    def step(self, state: Any, action: Array) -> Any:
+    def step(self, state: PyTree, action: Array) -> Any:
         rows = jax.tree.map_with_path(lambda path, x: x[None] if path_name(path) in self.with_rows else x, state)
         return self._single(self.env.step(rows, action[None]))
 
-    def _single(self, state: Any) -> Any:
+    def _single(self, state: PyTree) -> Any:
         self.with_rows |= {path_name(path) for path, x in jax.tree.leaves_with_path(state) if jnp.shape(x)[:1] == (1,)}
         return jax.tree.map(lambda x: x[0] if jnp.shape(x)[:1] == (1,) else x, state)
 
@@ -68,13 +69,13 @@ class Tally(Layer):
         zeros = dict.fromkeys(_logged(state), jnp.zeros(jnp.shape(state.done), jnp.float32))
         return state.replace(info={**state.info, logs.TALLY: {"earlier": zeros, "last": dict(zeros)}})
 
-    def step(self, state: Any, action: Array) -> Any:
+    def step(self, state: PyTree, action: Array) -> Any:
         tally, after = state.info[logs.TALLY], self.env.step(state, action)
         earlier, now = jax.tree.map(jnp.add, tally["earlier"], tally["last"]), _logged(after)
         last = {name: jnp.full_like(x, now.get(name, 0)) for name, x in earlier.items()}
         return after.replace(info={**after.info, logs.TALLY: {"earlier": earlier, "last": last}})
 
 
-def _logged(state: Any) -> Mapping[str, Any]:
+def _logged(state: PyTree) -> Mapping[str, Any]:
     _, offered, others = logs.split(0.0, state.metrics, state.info)
     return offered | others

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from purejaxgdpo.core.errors import match_keys
 from purejaxgdpo.core.rewards import RESIDUAL
@@ -97,7 +98,7 @@ def announce(reading: Reading, env: Env, file: str, options: Options) -> None:
     warnings.warn(f"{file}: {notice}", stacklevel=2)
 
 
-def report_missed(env: Env, means: Mapping[str, Any]) -> None:
+def report_missed(env: Env, means: Mapping[str, ArrayLike]) -> None:
     """Takes results under the names of metrics.csv."""
     if (
         (read := layer_of(env))

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from purejaxgdpo.core import jax_helpers
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.envs.protocol import Env, settled
 
 _ENVS, _STEPS = 16, 64
@@ -28,7 +29,7 @@ def _keys(seed: int, steps: int) -> Array:
     return jax.random.split(jax.random.key(seed), (steps, _ENVS))
 
 
-def _steady(state: Any, like: Any) -> Any:
+def _steady(state: PyTree, like: Any) -> Any:
     return jax.tree.map(lambda new, old: jnp.asarray(new, jnp.asarray(old).dtype), state, like)
 
 

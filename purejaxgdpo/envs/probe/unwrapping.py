@@ -40,7 +40,7 @@ def _kind(source: Any, by_name: bool) -> str | None:
 def _inside(source: Any, outer: Collection[int] = ()) -> dict[str, Any]:
     """The environments among its attributes. A wrapper may have either method only through `__getattr__`."""
 
-    def is_environment(value: Any) -> bool:
+    def is_environment(value: object) -> bool:
         is_instance = not isinstance(value, type | ModuleType) and id(value) not in (*outer, id(source))
         return is_instance and all(callable(getattr(value, name, None)) for name in ("reset", "step"))
 

@@ -32,7 +32,7 @@ class Level(NamedTuple):
     difficulty: Array
 
 
-def option(typed: Any) -> Curriculum | None:
+def option(typed: object) -> Curriculum | None:
     """From true, false, or a table whose keys are as in `at_most.tracking_error`."""
     if not isinstance(typed, Mapping):
         return Curriculum() if coerce(bool, typed, "env_options.curriculum, unless it is a table,") else None

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs.protocol import Env, Step
 from purejaxgdpo.envs.wrappers import Wrapper
@@ -23,7 +24,7 @@ class Pushed(Wrapper):
         super().__init__(inner)
         self.speed, self.interval = speed, interval
 
-    def step(self, key: Array, state: Any, action: Array) -> Step:
+    def step(self, key: Array, state: PyTree, action: Array) -> Step:
         chance, turn = jax.random.uniform(jax.random.fold_in(key, 1), (2,), jnp.float32)
         direction = jnp.stack([jnp.cos(2 * jnp.pi * turn), jnp.sin(2 * jnp.pi * turn)])
         velocity = (chance * self.interval < 1) * self.speed * direction

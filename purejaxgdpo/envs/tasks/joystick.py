@@ -23,7 +23,7 @@ from purejaxgdpo.legged import episodes, robot
 from purejaxgdpo.legged.light_model import PERIOD, SUBSTEPS
 from purejaxgdpo.legged.robot import Robot
 
-__all__ = ["TASK", "TERMS", "Joystick", "Moment"]
+__all__ = ["Joystick", "Moment"]
 
 REACH = 0.6  # How far an action of 1 moves a servo's target from the standing pose, in radians.
 ON_THE_FLOOR = 0.002  # In metres.

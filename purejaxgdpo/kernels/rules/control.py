@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from jax.extend import core
+from jax.extend.core import JaxprEqn
 
 from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.kernels.graph import INT, Graph, Node
@@ -19,13 +20,13 @@ _MOST_UNROLLED = 6_000  # Scalar operations.
 
 
 @rule("jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
-def _call(interpreter: Interpreter, equation: Any, *operands: Scalars) -> list[Scalars]:
+def _call(interpreter: Interpreter, equation: JaxprEqn, *operands: Scalars) -> list[Scalars]:
     name = next(name for name in ("jaxpr", "call_jaxpr", "call") if name in equation.params)
     return interpreter.run(equation.params[name], operands)
 
 
 @rule("platform_index")
-def _platform_index(interpreter: Interpreter, equation: Any) -> Node:
+def _platform_index(interpreter: Interpreter, equation: JaxprEqn) -> Node:
     branches = equation.params["platforms"]
     return interpreter.graph.constant(next(i for i, names in enumerate(branches) if not names or "cpu" in names), INT)
 
@@ -39,7 +40,7 @@ def _only_where(graph: Graph, lanes: Node) -> Iterator[None]:
 
 
 @rule("cond")
-def _cond(interpreter: Interpreter, equation: Any, index: Scalars, *operands: Scalars) -> list[Scalars]:
+def _cond(interpreter: Interpreter, equation: JaxprEqn, index: Scalars, *operands: Scalars) -> list[Scalars]:
     branches, which, results = equation.params["branches"], index.item(), []
     if which.value is not None:
         return interpreter.run(branches[which.value], operands)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax.extend.core import JaxprEqn
 
 from purejaxgdpo.kernels import functions
 from purejaxgdpo.kernels.graph import Node, Unsupported
@@ -47,25 +48,25 @@ SCALAR_FUNCTIONS: dict[str, Callable[..., Node]] = {
 
 
 @rule(*SCALAR_FUNCTIONS)
-def _scalar_function(_: Interpreter, equation: Any, *operands: Scalars) -> Scalars:
+def _scalar_function(_: Interpreter, equation: JaxprEqn, *operands: Scalars) -> Scalars:
     if equation.params.get("out_dtype") is not None:  # A product may ask for a wider type.
         operands = tuple(each(lambda x: x.to(equation.params["out_dtype"]), array) for array in operands)
     return each(SCALAR_FUNCTIONS[equation.primitive.name], *operands)
 
 
 @rule("integer_pow")
-def _integer_pow(_: Interpreter, equation: Any, x: Scalars) -> Scalars:
+def _integer_pow(_: Interpreter, equation: JaxprEqn, x: Scalars) -> Scalars:
     return each(lambda x: functions.whole_power(x, equation.params["y"]), x)
 
 
 @rule("round")
-def _round(_: Interpreter, equation: Any, x: Scalars) -> Scalars:
+def _round(_: Interpreter, equation: JaxprEqn, x: Scalars) -> Scalars:
     to_even = equation.params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN
     return each(operator.methodcaller("call", "round") if to_even else functions.round_away_from_zero, x)
 
 
 @rule("convert_element_type")
-def _convert(_: Interpreter, equation: Any, x: Scalars) -> Scalars:
+def _convert(_: Interpreter, equation: JaxprEqn, x: Scalars) -> Scalars:
     dtype = scalar_type(equation.params["new_dtype"])
     return each(lambda x: x.differs(0) if dtype.kind == "b" != x.dtype.kind else x.to(dtype), x)
 
@@ -78,7 +79,7 @@ def _bitcast(_: Interpreter, equation: Any, x: Scalars) -> Scalars:
 
 
 @rule("select_n")
-def _select(_: Interpreter, equation: Any, which: Scalars, *cases: Scalars) -> Scalars:
+def _select(_: Interpreter, equation: JaxprEqn, which: Scalars, *cases: Scalars) -> Scalars:
     return each(choose, which, *cases)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jax.extend.core import JaxprEqn
 from jax.lax import GatherScatterMode
 
 from purejaxgdpo.kernels import functions
@@ -83,7 +84,7 @@ def write(array: Scalars, window: Window, update: Scalars, allowed: Node, kind: 
 
 
 @rule("dynamic_slice")
-def _dynamic_slice(interpreter: Interpreter, equation: Any, x: Scalars, *starts: Scalars) -> Scalars:
+def _dynamic_slice(interpreter: Interpreter, equation: JaxprEqn, x: Scalars, *starts: Scalars) -> Scalars:
     places = {axis: start.item() for axis, start in enumerate(starts)}
     return Reader(x).read(Window(interpreter.graph, x.shape, equation.params["slice_sizes"], places))
 
@@ -118,7 +119,7 @@ def _gather(interpreter: Interpreter, equation: Any, x: Scalars, indices: Scalar
 
 
 @rule(*_COMBINE)
-def _scatter(interpreter: Interpreter, equation: Any, x: Scalars, indices: Scalars, updates: Scalars) -> Scalars:
+def _scatter(interpreter: Interpreter, equation: JaxprEqn, x: Scalars, indices: Scalars, updates: Scalars) -> Scalars:
     axes, result = equation.params["dimension_numbers"], x.copy()
     if equation.primitive.name == "scatter" and equation.params["update_jaxpr"] is not None:
         raise Unsupported("it has no rule for a scatter that applies a function")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jax.extend.core import JaxprEqn
 
 from purejaxgdpo.kernels import functions
 from purejaxgdpo.kernels.graph import INT, Node
@@ -37,7 +38,7 @@ def _less(x: Node, products: Scalars) -> Node:
 
 
 @rule("cholesky")
-def _cholesky(_: Interpreter, equation: Any, x: Scalars) -> Scalars:
+def _cholesky(_: Interpreter, equation: JaxprEqn, x: Scalars) -> Scalars:
     def factor(matrix: Scalars) -> Scalars:
         lower = np.full(matrix.shape, matrix[0, 0].like(0), object)
         for row, column in zip(*np.tril_indices(len(matrix)), strict=True):
@@ -49,7 +50,7 @@ def _cholesky(_: Interpreter, equation: Any, x: Scalars) -> Scalars:
 
 
 @rule("triangular_solve")
-def _triangular_solve(_: Interpreter, equation: Any, a: Scalars, b: Scalars) -> Scalars:
+def _triangular_solve(_: Interpreter, equation: JaxprEqn, a: Scalars, b: Scalars) -> Scalars:
     left, params = equation.params["left_side"], equation.params
     transposed = params["transpose_a"] == left  # X A = B is Aᵀ Xᵀ = Bᵀ.
     way = 1 if params["lower"] != transposed else -1  # An upper matrix read backwards is a lower one.
@@ -65,7 +66,7 @@ def _triangular_solve(_: Interpreter, equation: Any, a: Scalars, b: Scalars) -> 
 
 
 @rule("lu")
-def _lu(interpreter: Interpreter, equation: Any, x: Scalars) -> list[Scalars]:
+def _lu(interpreter: Interpreter, equation: JaxprEqn, x: Scalars) -> list[Scalars]:
     def factor(matrix: Scalars) -> tuple[Scalars, list[Node], Scalars]:
         rows, pivots = np.column_stack([matrix, interpreter.constants(np.arange(len(matrix)), INT)]), []
         for k in range(min(matrix.shape)):
@@ -86,7 +87,7 @@ def _lu(interpreter: Interpreter, equation: Any, x: Scalars) -> list[Scalars]:
 
 
 @rule("custom_linear_solve")
-def _linear_solve(interpreter: Interpreter, equation: Any, *operands: Scalars) -> list[Scalars]:
+def _linear_solve(interpreter: Interpreter, equation: JaxprEqn, *operands: Scalars) -> list[Scalars]:
     counts = equation.params["const_lengths"]
     first = counts.matvec + counts.vecmat
     return interpreter.run(

@@ -1,19 +1,20 @@
 """Primitives that only move elements, to places that are known beforehand. They add no node to the graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jax.extend.core import JaxprEqn
 
 from purejaxgdpo.kernels.interpreter import Interpreter, Scalars, rule
 
 
-def _broadcast(x: Scalars, *, shape: tuple[int, ...], broadcast_dimensions: tuple[int, ...], **_: Any) -> Scalars:
+def _broadcast(x: Scalars, *, shape: tuple[int, ...], broadcast_dimensions: tuple[int, ...], **_: object) -> Scalars:
     sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
     return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
-def _slice(x: Scalars, *, start_indices: Any, limit_indices: Any, strides: Any) -> Scalars:
+def _slice(x: Scalars, *, start_indices: Sequence[int], limit_indices: Sequence[int], strides: Any) -> Scalars:
     return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
 
 
@@ -46,7 +47,7 @@ MOVES: dict[str, Callable[..., Any]] = {
 
 
 @rule(*MOVES)
-def _move(_: Interpreter, equation: Any, *operands: Scalars) -> Any:
+def _move(_: Interpreter, equation: JaxprEqn, *operands: Scalars) -> Any:
     return MOVES[equation.primitive.name](*operands, **equation.params)
 
 

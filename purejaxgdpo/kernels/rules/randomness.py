@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import JaxprEqn
 from jax.extend.random import threefry_prng_impl as threefry
 
 from purejaxgdpo.kernels.graph import Node
@@ -28,7 +29,7 @@ def _hash(first_key: Node, second_key: Node, x: Node, y: Node) -> tuple[Node, No
 
 
 @rule("threefry2x32")
-def _threefry(_: Interpreter, equation: Any, *operands: Scalars) -> Any:
+def _threefry(_: Interpreter, equation: JaxprEqn, *operands: Scalars) -> Any:
     return np.frompyfunc(_hash, 4, 2)(*operands)
 
 
@@ -53,12 +54,12 @@ def _wrap(_: Interpreter, equation: Any, words: Scalars) -> Scalars:
 
 
 @rule("random_unwrap")
-def _unwrap(_: Interpreter, equation: Any, keys: Scalars) -> Scalars:
+def _unwrap(_: Interpreter, equation: JaxprEqn, keys: Scalars) -> Scalars:
     return _words(keys)
 
 
 @rule("random_clone")
-def _clone(_: Interpreter, equation: Any, keys: Scalars) -> Scalars:
+def _clone(_: Interpreter, equation: JaxprEqn, keys: Scalars) -> Scalars:
     return keys
 
 
@@ -74,19 +75,19 @@ def _seed(interpreter: Interpreter, equation: Any, seeds: Scalars) -> Scalars:
 
 
 @rule("random_split")
-def _split(interpreter: Interpreter, equation: Any, keys: Scalars) -> Scalars:
+def _split(interpreter: Interpreter, equation: JaxprEqn, keys: Scalars) -> Scalars:
     return _packed(
         _mapped(interpreter, functools.partial(threefry.split, shape=equation.params["shape"]), _words(keys.ravel()))
     )
 
 
 @rule("random_fold_in")
-def _fold_in(interpreter: Interpreter, _: Any, keys: Scalars, numbers: Scalars) -> Scalars:
+def _fold_in(interpreter: Interpreter, _: JaxprEqn, keys: Scalars, numbers: Scalars) -> Scalars:
     keys, numbers = np.broadcast_arrays(keys, numbers)
     return _packed(_mapped(interpreter, threefry.fold_in, _words(keys.ravel()), numbers.ravel()))
 
 
 @rule("random_bits")
-def _bits(interpreter: Interpreter, equation: Any, keys: Scalars) -> Scalars:
+def _bits(interpreter: Interpreter, equation: JaxprEqn, keys: Scalars) -> Scalars:
     width, shape = equation.params["bit_width"], equation.params["shape"]
     return _mapped(interpreter, lambda key: threefry.random_bits(key, width, shape), _words(keys.ravel()))

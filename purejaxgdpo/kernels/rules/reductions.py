@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jax.extend.core import JaxprEqn
+from numpy.typing import DTypeLike
 
 from purejaxgdpo.kernels import functions
 from purejaxgdpo.kernels.graph import Node
@@ -46,7 +48,7 @@ def _reduce(interpreter: Interpreter, equation: Any, x: Scalars) -> Scalars:
 
 
 @rule("cumsum", "cumprod", "cummax", "cummin")
-def _cumulative(_: Interpreter, equation: Any, x: Scalars) -> Scalars:
+def _cumulative(_: Interpreter, equation: JaxprEqn, x: Scalars) -> Scalars:
     combine, way = _REDUCTIONS[equation.primitive.name.removeprefix("cum")][0], -1 if equation.params["reverse"] else 1
     return _along(lambda line: [list(itertools.accumulate(line[::way], combine))[::way]], equation.params["axis"], x)[0]
 
@@ -70,12 +72,12 @@ def _first(entries: Sequence[Entry], count: int, precedes: Callable[[Entry, Entr
     return kept
 
 
-def _numbered(line: Scalars, dtype: Any) -> list[Entry]:
+def _numbered(line: Scalars, dtype: DTypeLike) -> list[Entry]:
     return [(x, x.graph.constant(index, scalar_type(dtype))) for index, x in enumerate(line)]
 
 
 @rule("argmax", "argmin")
-def _arg_extreme(_: Interpreter, equation: Any, x: Scalars) -> Scalars:
+def _arg_extreme(_: Interpreter, equation: JaxprEqn, x: Scalars) -> Scalars:
     def precedes(a: Entry, b: Entry) -> Node:
         better = a[0] > b[0] if equation.primitive.name == "argmax" else a[0] < b[0]
         return better | (functions.is_nan(a[0]) & ~functions.is_nan(b[0]))
@@ -94,7 +96,7 @@ def _top_k(_: Interpreter, equation: Any, x: Scalars) -> list[Scalars]:
 
 
 @rule("sort")
-def _sort(_: Interpreter, equation: Any, *arrays: Scalars) -> list[Scalars]:
+def _sort(_: Interpreter, equation: JaxprEqn, *arrays: Scalars) -> list[Scalars]:
     def precedes(a: Entry, b: Entry, key: int = 0) -> Node:
         if key + 1 == equation.params["num_keys"]:
             return _is_below(a[key], b[key])

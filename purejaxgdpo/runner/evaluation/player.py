@@ -13,7 +13,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from purejaxgdpo.core import jax_helpers, training
-from purejaxgdpo.core.contract import Policy
+from purejaxgdpo.core.contract import Policy, PyTree
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.rollout import episodes, stepping
 from purejaxgdpo.envs.sim2real import parameters
@@ -112,7 +112,7 @@ class Player:
     def _put(self, cases: Sequence[Case]) -> Case:
         return jax.tree.map(lambda *rows: self.placement.put(np.stack(rows), BY_RUN), *cases)
 
-    def _by_row(self, tree: Any) -> Any:
+    def _by_row(self, tree: PyTree) -> Any:
         width, sharding = self.placement.width, NamedSharding(self.placement.mesh, BY_RUN)
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((width, *x.shape), x.dtype, sharding=sharding), tree)
 

@@ -10,6 +10,7 @@ from jax import Array
 
 from purejaxgdpo import kernels
 from purejaxgdpo.core import jax_helpers, training
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.envs import Env, bodies, wrappers
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.rollout import episodes, stepping
@@ -24,7 +25,7 @@ class Start(NamedTuple):
     """An episode before its first step. Each array has one row."""
 
     physics: dict[str, np.ndarray]
-    states: Any
+    states: PyTree
     geometry: dict[str, np.ndarray]  # As `bodies.geometry`.
 
 
@@ -40,7 +41,7 @@ class Recording(NamedTuple):
     at_goal: np.ndarray
     truncated: np.ndarray
     physics: dict[str, np.ndarray]  # As `bodies.physics`.
-    states: Any  # The environment's own, if they were asked for.
+    states: PyTree  # The environment's own, if they were asked for.
     next_observations: np.ndarray
     start: Start
 
@@ -95,7 +96,7 @@ class Recorder:
         trial = episodes.begin_trial(self.env, *self._policy_and_key(case), jnp.arange(1), 1)
         return trial, jax.vmap(self._start, axis_size=1)(trial.episodes.state)
 
-    def _start(self, state: Any) -> Start:
+    def _start(self, state: PyTree) -> Start:
         return Start._make((*self._scene(state), bodies.geometry(self.env, state)))
 
     def _play_on(self, case: Case, trial: episodes.Trial) -> tuple[episodes.Trial, Any]:
@@ -109,14 +110,14 @@ class Recorder:
         step = kernels.without_unread(one_step, episodes.simulator_marks(trial), trial)
         return jax.lax.scan(lambda trial, _: step(trial), trial, length=_STEPS_AT_ONCE)
 
-    def _row(self, before: Any, after: Any, action: Array, step: stepping.Transition) -> tuple[Array, Any]:
+    def _row(self, before: PyTree, after: PyTree, action: Array, step: stepping.Transition) -> tuple[Array, Any]:
         metrics = jnp.where(step.is_infinite, jnp.inf, jnp.where(step.readings[1] > 0, step.readings[0], jnp.nan))
         physics, state = self._scene(after)
         physics |= bodies.brax_torques(self.env, before, action)
         taken = step.observation, action, step.totals, metrics, step.terminated, step.at_goal, step.truncated
         return step.valid, (*taken, physics, state, step.next_observation)
 
-    def _scene(self, state: Any) -> tuple[dict[str, Array], Any]:
+    def _scene(self, state: PyTree) -> tuple[dict[str, Array], Any]:
         own = wrappers.innermost_state(self.env, state) if self.with_states else None
         plain = jax.tree.map(lambda x: jax.random.key_data(x) if jax_helpers.is_key(x) else x, own)
         return bodies.physics(self.env, state), plain

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, export
 
 from purejaxgdpo.core import networks, policies
-from purejaxgdpo.core.contract import Policy
+from purejaxgdpo.core.contract import Policy, PyTree, RunConfig
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.networks.mirrors import Mirror, TieBreak
 from purejaxgdpo.envs import Env
@@ -77,7 +77,7 @@ class SavedPolicy:
         return export.deserialize(bytearray(base64.b64decode(self.entry["exported"])))
 
 
-def describe(make: MakePolicy, config: Any, env: Env, shapes: Arrays, objectives: int) -> PolicyEntry:
+def describe(make: MakePolicy, config: RunConfig, env: Env, shapes: Arrays, objectives: int) -> PolicyEntry:
     """The entry in run.json. `shapes` are those of one run's arrays."""
     preference = [jax.ShapeDtypeStruct((objectives,), jnp.float32)] if objectives else []
     found: list[PolicyEntry | None] = []
@@ -151,7 +151,7 @@ def _exported_policy(exported: export.Exported, own: Any) -> Policy:
         return jax.tree.map(lambda x: x[0], on_rows(own, jax.tree.map(lambda x: x[None], row))[1])
 
     @on_one.def_vmap
-    def on_many(size: int, batched: Any, *arguments: Any) -> Any:
+    def on_many(size: int, batched: Any, *arguments: PyTree) -> Any:
         own, rows = jax.tree.map(
             lambda x, is_batched: x if is_batched else jnp.broadcast_to(x, (size, *x.shape)), arguments, tuple(batched)
         )
@@ -159,7 +159,7 @@ def _exported_policy(exported: export.Exported, own: Any) -> Policy:
         result = jax.lax.map(lambda x: on_one(*x), (own, rows)) if by_run else on_rows(arguments[0], rows)[1]
         return result, jax.tree.map(lambda _: True, result)
 
-    def act(memory: Any, observation: Array, key: Array | None) -> tuple[Any, Array]:
+    def act(memory: PyTree, observation: Array, key: Array | None) -> tuple[Any, Array]:
         bits = jax.random.PRNGKey(0) if key is None else jax.random.key_data(key)
         return on_one(own, (memory, observation, bits))[key is not None]
 

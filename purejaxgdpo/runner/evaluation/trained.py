@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purejaxgdpo.core import jax_helpers, preferences
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import Env
 from purejaxgdpo.envs.adapters import foreign_spaces
@@ -181,7 +182,7 @@ class TrainedPolicy:
     def _under(self, shares: Any) -> Any:
         return self.saved(jax.tree.map(jnp.asarray, self.case.arrays), self.case.floats, shares)
 
-    def _action(self, memory: Any, observation: Any, key: Array | None, shares: Array | None) -> tuple[Any, Array]:
+    def _action(self, memory: PyTree, observation: Any, key: Array | None, shares: Array | None) -> tuple[Any, Array]:
         act = self.act if shares is None else self._under(shares).act
         with jax.default_matmul_precision("highest"):  # So that it acts alike on every device, and as its export.
             return act(memory, self.interface.flatten(observation), key)

@@ -13,6 +13,7 @@ import jax
 
 from purejaxgdpo import user_code
 from purejaxgdpo.core import contract, preferences
+from purejaxgdpo.core.contract import RunConfig
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.settings import field_types, holds_floats
 
@@ -49,7 +50,7 @@ class Algorithm(NamedTuple):
     def presets(self) -> str | None:
         return self.name if self.name in BUILT_IN else self.file.PRESETS
 
-    def preference_space(self, config: Any, env: Any) -> preferences.Space | None:
+    def preference_space(self, config: RunConfig, env: Any) -> preferences.Space | None:
         """None unless its policies take a preference."""
         return self.file.preference_space(config, env) if self.file.preference_space else None
 

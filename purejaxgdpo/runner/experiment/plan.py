@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 
 from purejaxgdpo.core import budget, contract, rewards, schedules, training
+from purejaxgdpo.core.contract import RunConfig
 from purejaxgdpo.core.errors import InputError, UnusedSettings, plain
 from purejaxgdpo.core.lagrangian import Limit
 from purejaxgdpo.core.settings import Point, dotted, field_types
@@ -246,7 +247,7 @@ def _joined(methods: Mapping[str | None, Experiment]) -> Experiment:
     return dataclasses.replace(next(iter(methods.values())), config={}, env_options={}, grid={}, methods=tables)
 
 
-def _task(config: Any, env: Env) -> tuple[str, ...]:
+def _task(config: RunConfig, env: Env) -> tuple[str, ...]:
     """A group that holds one of the task's terms is the task with all of its own."""
     fields = contract.shared_fields(config)
     named = task_terms.terms(env, fields.task)

@@ -7,14 +7,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
+from jax.tree_util import KeyPath
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.jax_helpers import is_key, named_leaves, path_name
 from purejaxgdpo.core.moments import Moments
 
 Arrays = dict[str, Any]
 
 
-def shapes(state: Any) -> Any:
+def shapes(state: PyTree) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.asarray(x).dtype), state)
 
 
@@ -27,7 +29,7 @@ def forms(arrays: Mapping[str, Any], leading_axes: int = 0) -> dict[str, str]:
     return {name: f"{x.dtype}{list(x.shape[leading_axes:])}" for name, x in arrays.items()}
 
 
-def flatten(state: Any) -> Arrays:
+def flatten(state: PyTree) -> Arrays:
     """Without empty arrays, of which MJX has many, since XLA drops their sharding."""
     leaves = {name: jnp.asarray(leaf) for name, leaf in named_leaves(state).items()}
     return {
@@ -36,7 +38,7 @@ def flatten(state: Any) -> Arrays:
 
 
 def unflatten(template: Any, arrays: Mapping[str, Any]) -> Any:
-    def restore(path: Any, like: Any) -> Any:
+    def restore(path: KeyPath, like: Any) -> Any:
         array = arrays[path_name(path)] if like.size else jnp.zeros(like.shape, like.dtype)
         return jax.random.wrap_key_data(array, dtype=like.dtype) if is_key(like) else array
 
@@ -53,7 +55,7 @@ class _Fields(SimpleNamespace):
 def nested(arrays: Mapping[str, Any]) -> Any:
     """A state without its class: its fields are attributes, with tables and `Moments` inside."""
 
-    def typed(part: Any) -> Any:
+    def typed(part: object) -> Any:
         if not isinstance(part, dict):
             return part
         return Moments(**part) if part.keys() == set(Moments._fields) else {name: typed(x) for name, x in part.items()}

@@ -159,4 +159,4 @@ def _controller(env: Env, projects: Mapping[Project, Aliases]) -> dict[str, str]
         return None
     file = Path(os.path.normpath(task.robot.file.path.absolute()))
     copies = [names.of(file) for project, names in projects.items() if file in project.reads.stamps]
-    return controller.as_metadata() | {"model_file": f"sources{copy}" for copy in copies[:1]}
+    return controller.as_metadata() | ({"model_file": f"sources{copies[0]}"} if copies else {})

@@ -13,6 +13,7 @@ from jax import Array
 from jax.extend import core
 
 from purejaxgdpo.core import devices, training
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.jax_helpers import is_key
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs.protocol import Env, Step, run_with, runtime
@@ -34,7 +35,7 @@ class _Marked(Wrapper):
         super().__init__(inner)
         run_with(self, kernel=False, curriculum=runtime(inner).curriculum)  # A kernel would hide the mark.
 
-    def step(self, key: Array, state: Any, action: Array) -> Step:
+    def step(self, key: Array, state: PyTree, action: Array) -> Step:
         _one_environment_step(key, action)
         return self.inner.step(key, state, action)
 
@@ -45,7 +46,7 @@ class _Marked(Wrapper):
         return self.inner.flatten(observation)
 
 
-def check_steps(algorithm: Algorithm, run: Run, template: Any) -> None:
+def check_steps(algorithm: Algorithm, run: Run, template: PyTree) -> None:
     """The budget and `env_steps` follow from Config's fields, so `update` must take as many steps as they say."""
     update = _flat_update(algorithm, run._replace(env=_Marked(run.env)), template)
     with program.tracing(algorithm, run.config, "update"):
@@ -62,7 +63,7 @@ def check_steps(algorithm: Algorithm, run: Run, template: Any) -> None:
     warnings.warn(f"{algorithm.source.path}: {problem}, so total_steps and env_steps are off too.", stacklevel=2)
 
 
-def split_problem(algorithm: Algorithm, run: Run, whole: Any, split: int) -> str | None:
+def split_problem(algorithm: Algorithm, run: Run, whole: PyTree, split: int) -> str | None:
     """Why the run can't be split: an array that every device holds in full would come to differ between them."""
     with program.tracing(algorithm, run.config, "init"):
         init = functools.partial(algorithm.file.init, run.config, run.env)
@@ -118,7 +119,7 @@ def check_mirror(algorithm: Algorithm, run: Run, policy: Any, stats: Any) -> Non
         )
 
 
-def _flat_update(algorithm: Algorithm, run: Run, template: Any) -> Any:
+def _flat_update(algorithm: Algorithm, run: Run, template: PyTree) -> Any:
     def update(arrays: flat_state.Arrays) -> flat_state.Arrays:
         config, key = jax.tree.map(jnp.asarray, run.config), training.update_key(jax.random.key(0), 0)
         result = algorithm.file.update(config, run.env, flat_state.unflatten(template, arrays), key, jnp.int32(0))

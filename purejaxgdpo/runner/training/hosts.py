@@ -17,6 +17,7 @@ import platformdirs
 from jax.experimental import multihost_utils
 from jax.experimental.compilation_cache import compilation_cache
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.kernels import machine
 from purejaxgdpo.runner.storage.folder import Folder, is_url
 
@@ -47,7 +48,7 @@ def _replace_damaged_cache_entries() -> None:
 
     read = entries.get_executable_and_time
 
-    def read_or_remove(key: str, *arguments: Any) -> Any:
+    def read_or_remove(key: str, *arguments: PyTree) -> Any:
         try:
             return read(key, *arguments)
         except Exception:  # Each decompressor has errors of its own.
@@ -159,7 +160,7 @@ def smallest(value: int) -> int:
     return -largest(-value)
 
 
-def fetch(tree: Any) -> Any:
+def fetch(tree: PyTree) -> Any:
     """Whole arrays in host memory, on every process."""
     if jax.process_count() > 1:
         return multihost_utils.process_allgather(tree, tiled=True)

@@ -3,11 +3,11 @@
 import math
 import re
 from pathlib import Path
-from typing import Any
 
 import jax
 import psutil
 
+from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.jax_helpers import named_leaves
 from purejaxgdpo.envs import robots
 from purejaxgdpo.envs.backends import warp
@@ -19,7 +19,7 @@ from purejaxgdpo.runner.storage import flat_state
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
-def estimate(run: Run, template: Any) -> int:
+def estimate(run: Run, template: PyTree) -> int:
     """Bytes for one run, from shapes alone: copies of the state, the batch, and activations over the whole batch."""
     hidden = sum(run.fields.hidden_sizes)
     if hasattr(template, "critic"):  # Its own layers, an encoder and a GRU show in its weights.

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from purejaxgdpo.core import contract
+from purejaxgdpo.core.contract import RunConfig
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs import description
 from purejaxgdpo.envs.rollout.batch import Batch
@@ -30,7 +31,7 @@ class PolicyState:
             entry = saved_policy.describe(self._policy, run.config, run.env, self.shapes, objectives)
         self.saved = saved_policy.SavedPolicy(entry, run.env, objectives)
 
-    def _policy(self, config: Any, arrays: Arrays, *preference: Any) -> contract.Policy:
+    def _policy(self, config: RunConfig, arrays: Arrays, *preference: Any) -> contract.Policy:
         """From a state of the algorithm's own class, with zeros for its environments."""
         every = jax.eval_shape(flat_state.flatten, self.template)
         zeros = {name: jnp.zeros(x.shape, x.dtype) for name, x in every.items() if name not in self.shapes}
@@ -42,7 +43,7 @@ class PolicyState:
         return policy
 
 
-def _is_simulator(part: Any) -> bool:
+def _is_simulator(part: object) -> bool:
     return isinstance(part, Batch | Episode)
 
 

@@ -34,5 +34,5 @@ def _described(run: Run, groups: RewardGroups) -> str:
             text += f" ({', '.join(terms)})"
         return text if weighting == "auto" and weights[column] == 1 else f"{text}\0×{weights[column]:.3g}"
 
-    task, side = (", ".join(map(group, marks.nonzero()[0])) for marks in (groups.is_task, groups.is_side))
+    task, side = (", ".join(map(group, marks.nonzero()[0].tolist())) for marks in (groups.is_task, groups.is_side))
     return f"{weighting} weights for {task}; side groups {side}" if side else f"{weighting} weights for {task}"
