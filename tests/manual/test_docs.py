@@ -221,7 +221,7 @@ def test_the_training_examples_learn_and_the_grid_trades_angle_for_effort(elsewh
 @pytest.mark.slow
 def test_the_loaded_pendulum_policy_brakes(elsewhere, optimised):
     train_as_printed("python.md", "runs/pendulum")
-    made = examples("python.md", slice(2, None))
+    made = examples("python.md", slice(-1, None))
     assert -2 <= made["greedy"].item() < 0 and -2 <= made["sampled"].item() <= 2
     assert made["policy"]([1.0, 0, 0], jax.random.key(0)) != made["policy"]([1.0, 0, 0])  # Where no bound holds both.
 
@@ -243,11 +243,10 @@ def test_the_added_weighting_fades_the_lesser_group_in(elsewhere):
     original = (ROOT / "purejaxgdpo" / "algorithms" / "gdpo.py").read_text("utf-8")
     fork = original.replace(fixed, branch + fixed).replace('Literal["auto",', 'Literal["auto", "fade_in",')
     (elsewhere / "my_gdpo.py").write_text(fork, "utf-8")
-    train_as_printed(
-        "forking.md", "./my_gdpo.py", *SMALL_FLAGS, "--weighting", "fade_in", "--warmup-steps", "0", "--out", "run"
-    )
+    flags = "--weighting fade_in --group-weights energy=0.3 --warmup-steps 0 --out run"
+    train_as_printed("forking.md", "./my_gdpo.py", *SMALL_FLAGS, *flags.split())
     logged = np.genfromtxt("run/metrics.csv", delimiter=",", names=True, deletechars="")
-    np.testing.assert_allclose(logged["groups/effort/weight"], 0.3 * np.arange(12) / 12, rtol=1e-3)
+    np.testing.assert_allclose(logged["groups/energy/weight"], 0.3 * np.arange(12) / 12, rtol=1e-3)
 
 
 @pytest.mark.slow

@@ -30,14 +30,17 @@ def test_the_docs_show_the_committed_results(script, name):
     assert "<!-- end -->" in page and script("pages").filled(page) == page
 
 
-def test_the_committed_results_hold_every_run_of_their_experiments(script, tmp_path):
+def test_the_committed_results_hold_every_run_of_their_experiments(script, tmp_path, monkeypatch):
+    for download in ("menagerie", "robot_data"):
+        monkeypatch.setattr(script(download), "folder", lambda: tmp_path)
     tables = [x for x in (ROOT / "experiments").glob("*/results.csv") if not x.with_name("run.py").exists()]
     assert tables
     for table in tables:
         files = {entry.file.stem: entry.file for entry in script("recording").entries(table.parent, tmp_path)}
         for name, rows in pd.read_csv(table).groupby("experiment"):
             wanted = experiment.read(files[name])
-            runs = [(point, seed) for point, _ in enumerate(grid.points(wanted.grid)) for seed in wanted.seeds]
+            points = [x for method in wanted.method_names for x in grid.points(wanted.of_method(method).grid)]
+            runs = [(point, seed) for point, _ in enumerate(points) for seed in wanted.seeds]
             assert list(zip(rows["point"], rows["seed"], strict=True)) == runs
 
 
@@ -167,6 +170,16 @@ def test_rebuilding_records_each_run_once_and_a_current_result_needs_no_run_fold
     expected = [run["rewards"]["energy"] for run in summary(folder)["runs"]]
     assert pd.read_csv(tmp_path / "results.csv")["energy"].tolist() == pytest.approx(expected, rel=1e-4)
     assert not (tmp_path / "elsewhere").exists()
+
+
+def test_a_row_is_traced_to_its_own_runs_and_judged_by_their_interval(script):
+    reproduce = script("reproduce")
+    ((place, points),) = reproduce.sources("ablation", "grouped").items()
+    runs = script("measured").runs(*place).query("point in @points")
+    assert set(runs["setting"]) == {"grouped"}
+    for shift, verdict in ((0.0, "agrees"), (1.0, "differs")):
+        judged = reproduce.verdicts(place, runs.assign(**{"return": runs["return"] + shift}))
+        assert judged[0]["verdict"] == verdict
 
 
 def test_a_name_that_matches_no_experiment_is_refused(script, tmp_path):
