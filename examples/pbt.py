@@ -61,7 +61,7 @@ settings = {
     "side_pull": jax.random.permutation(keys[0], jnp.geomspace(0.1, 2.0, POPULATION)),
 }
 keys, settings = jax.device_put((keys, settings), by_member)
-states = jax.jit(on_all_devices(usual_train.init))(keys)
+states = jax.jit(on_all_devices(usual_train.init), out_shardings=by_member)(keys)
 
 for number in range(GENERATIONS):
     states, settings, scores = generation(states, settings, keys, number * updates)

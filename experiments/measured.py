@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image, ImageSequence
 
 from purejaxgdpo.analysis import statistics
 
@@ -43,6 +44,16 @@ def cell(values: pd.Series) -> str:
         return ", ".join(f"{value:,.1f}" for value in values).replace("-", "−")
     digits = min(3, max(0, 1 - math.floor(math.log10(half)))) if half > 1e-9 else 0
     return f"{values.mean():z,.{digits}f} ± {half:,.{digits}f}".replace("-", "−")
+
+
+def shrink(film: Path, colors: int = 8) -> None:
+    """Flat drawings need few colours."""
+    with Image.open(film) as whole:
+        frames = [frame.convert("RGB") for frame in ImageSequence.Iterator(whole)]
+        duration = whole.info["duration"]
+    palette = frames[0].quantize(colors, Image.Quantize.MAXCOVERAGE, kmeans=5)
+    first, *others = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
+    first.save(film, save_all=True, append_images=others, duration=duration, loop=0)
 
 
 def percent(shares: np.ndarray) -> str:

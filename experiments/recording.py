@@ -16,7 +16,7 @@ import tomli_w
 
 from purejaxgdpo.runner.storage.folder import Folder, figures
 
-METRICS = ("tracking_error", "speed", "power", "delivered", "turning_error", "foot_clearance")
+METRICS = ("tracking_error", "speed", "power", "delivered", "turning_error", "foot_clearance", "joint_error")
 
 WAITED = "seconds.txt"  # In a run folder that was trained in one go: the time from the launch to the exit.
 

@@ -1,6 +1,7 @@
-"""URDFs of made-up robots, as text."""
+"""URDFs of made-up robots, as text, and flags that train one for a moment."""
 
 LENGTH, RADIUS = 0.2, 0.02  # Of a thigh or a shin, and of a foot.
+TINY = ["--total-steps=1024", "--num-envs=8", "--rollout-steps=16", "--minibatches=1", "--hidden-sizes=8"]
 
 
 def link(name, mass, shape="", centre="0 0 0", moments=None):

@@ -1,19 +1,14 @@
 """Real robots, each trained from its model file alone. No robot has a setting of its own."""
 
-import json
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import driven
 import menagerie
-import numpy as np
 import pandas as pd
-import recording
 import robot_data
 
-from purejaxgdpo.legged import controller, episodes
 from purejaxgdpo.runner.storage.folder import Folder
 
 DEVELOPED, HELD_OUT, SET_ASIDE = "developed on", "held out", "set aside"
@@ -49,28 +44,12 @@ ROBOTS = {
     "t1": Robot("Booster T1", 2, SET_ASIDE, "booster_t1/t1.xml"),
 }
 TRAINED = {name: robot for name, robot in ROBOTS.items() if robot.use != SET_ASIDE}
-EPISODES = 128
 
 
 def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
     for name, robot in TRAINED.items():  # The formulas were chosen on seed 100.
-        yield name, {"algorithm": "gdpo", "env": str(robot.path), "seeds": [0], "eval_episodes": EPISODES}
+        yield name, {"algorithm": "gdpo", "env": str(robot.path), "seeds": [0], "eval_episodes": driven.EPISODES}
 
 
 def more_columns(name: str, folder: Folder) -> pd.DataFrame:
-    """What its figures are set against, and those of its export on the full model."""
-
-    def command(*words: object) -> str:
-        return subprocess.check_output([sys.executable, "-m", "purejaxgdpo", *map(str, words)], text=True)
-
-    command("export", folder.path)
-    driven = json.loads(command("drive", folder.path, "--json", "--episodes", EPISODES))
-    robot = controller.from_metadata(folder.read_record()["programs"][0]["controller"])
-    commands = [episodes.command(x, robot.top_speed) for x in np.random.default_rng(0).uniform(size=(100_000, 4))]
-    row = {
-        "height": robot.default_root_pose[2],
-        "standing_error": np.linalg.norm(np.array(commands)[:, :2], axis=1).mean(),
-    }
-    if (waited := folder.path / recording.WAITED).exists():
-        row["seconds"] = float(waited.read_text())
-    return pd.DataFrame([row | {f"drive/{x}": driven[x] for x in ("tracking_error", "fall_rate")}])
+    return driven.columns(folder)

@@ -16,7 +16,7 @@ from purejaxgdpo.analysis.episodes.motion import Motion
 from purejaxgdpo.analysis.render.physics_scene import PhysicsScene
 from purejaxgdpo.legged.driving import Driver
 
-SETTLING, STEPS, EVERY = 50, 150, 3  # In steps of 20 ms.
+SETTLING, STEPS, EVERY = 50, 96, 3  # In steps of 20 ms.
 
 
 def scene(folder: Path) -> PhysicsScene:
@@ -32,13 +32,14 @@ def main(runs: str = "runs/experiments") -> None:
     figure = Figure(figsize=(8.8, 5.7), dpi=100, layout="constrained")
     scenes = [scene(max(Path(runs).glob(f"zoo-{name}-????????-*"), key=lambda x: x.stat().st_mtime)) for name in robots]
     axes, writer = figure.subplots(3, 4).ravel(), animation.PillowWriter(fps=round(50 / EVERY))
-    with writer.saving(figure, measured.HERE.parent / "docs" / "images" / "zoo.gif", None):
+    with writer.saving(figure, film := measured.HERE.parent / "docs" / "images" / "zoo.gif", None):
         for frame in range(STEPS // EVERY):
             for axis, draw, name in zip(axes, scenes, robots, strict=True):
                 axis.clear()
                 draw(axis, frame)
                 axis.set_title(design.TRAINED[name].title, fontsize=10, pad=0)
             writer.grab_frame()
+    measured.shrink(film)
 
 
 if __name__ == "__main__":

@@ -58,12 +58,16 @@ def require(config: RunConfig, cls: type) -> None:
 
 def refuse_unused(config: RunConfig, reasons: Mapping[str, str]) -> None:
     """`reasons` says why each of some fields, or an entry `field.name` of one, would change nothing in this run."""
+    floats = jax.tree.leaves(config)
+    is_an_argument = all(map(is_traced, floats))  # Of a jitted function. Then a traced float may be at its default.
 
     def is_set(name: str) -> bool:
         if name not in config.__dataclass_fields__:
             return "." in name
         value = getattr(config, name)
-        return is_traced(value) or value not in (None, config.__dataclass_fields__[name].default)
+        if is_traced(value):
+            return not is_an_argument
+        return value not in (None, config.__dataclass_fields__[name].default)
 
     if unused := {name: reason for name, reason in reasons.items() if is_set(name)}:
         raise UnusedSettings(unused)

@@ -7,7 +7,7 @@ from jax import Array
 
 from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.envs import robots
-from purejaxgdpo.envs.adapters import joystick_adapter
+from purejaxgdpo.envs.adapters import legged_adapter
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.sim2real import randomization
 from purejaxgdpo.envs.sim2real.conditions import Conditioned
@@ -23,16 +23,16 @@ def source_of(env: Env) -> Any:
     return getattr(innermost(env), "source", innermost(env))
 
 
-def model(env: Env) -> Any:
-    """The `mujoco.MjModel` that the environment holds, if it has one. For a robot from a file, the full one."""
-    if task := joystick_adapter.task_of(env):
-        return task.robot.with_looks
+def model(env: Env, terrain: int = 0) -> Any:
+    """The `mujoco.MjModel` that it holds, if it has one. For a robot from a file, the full one on a kind of terrain."""
+    if task := legged_adapter.task_of(env):
+        return task.robot.with_looks(terrain, task.dt * task.episode_length)
     return robots.mujoco_model(source_of(env))
 
 
 def geometry(env: Env, state: PyTree) -> dict[str, Array]:
     """What decides where a randomised episode's shapes are, under MuJoCo's names."""
-    if not (randomizer := getattr(innermost(env), "randomizer", None)) or joystick_adapter.task_of(env):
+    if not (randomizer := getattr(innermost(env), "randomizer", None)) or legged_adapter.task_of(env):
         return {}
     own = randomization.model_of(randomizer.apply(source_of(env), innermost_state(env, state).info["randomization"]))
     return {name: getattr(own, name) for name in _GEOMETRY}
@@ -40,7 +40,7 @@ def geometry(env: Env, state: PyTree) -> dict[str, Array]:
 
 def physics(env: Env, state: PyTree) -> dict[str, Array]:
     """MuJoCo's arrays, under its names. Empty if the state holds no physics."""
-    if task := joystick_adapter.task_of(env):
+    if task := legged_adapter.task_of(env):
         return task.shown(innermost_state(env, state))
     parts = jax.tree.leaves(innermost_state(env, state), is_leaf=robots.is_physics)
     if (data := next(filter(robots.is_physics, parts), None)) is None:

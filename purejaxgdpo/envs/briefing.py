@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from purejaxgdpo.core.spaces import Box
 from purejaxgdpo.envs import endings, task_terms
-from purejaxgdpo.envs.adapters import joystick_adapter
+from purejaxgdpo.envs.adapters import legged_adapter
 from purejaxgdpo.envs.probe import formula, reading
 from purejaxgdpo.envs.protocol import Env, hidden_keys, runtime
 from purejaxgdpo.envs.sim2real.conditions import Conditioned, Conditions
@@ -18,9 +18,9 @@ _WIDTH = 100
 
 def table(env: Env, task: Sequence[str] = (), is_chosen: bool = False) -> str:
     """`task` has the terms that are the task, if they are not simply the environment's own."""
-    joystick = joystick_adapter.task_of(env)
+    legged = legged_adapter.task_of(env)
     rows = {
-        **(joystick.robot.understood() if joystick else {}),
+        **(legged.understood() if legged else {}),
         "terms": ", ".join(_terms(env)),
         "task": _task(env, task or task_terms.terms(env), is_chosen),
         "metrics": ", ".join(labelled(name, env.metric_units) for name in env.metric_names) or "none",

@@ -12,7 +12,7 @@ from jax import Array
 from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.jax_helpers import path_name
-from purejaxgdpo.envs.protocol import Env, Observation, Step, hidden_keys
+from purejaxgdpo.envs.protocol import Env, Observation, Step, hidden_keys, runtime
 from purejaxgdpo.envs.sim2real import conditions
 from purejaxgdpo.envs.wrappers import Wrapper, layers
 
@@ -82,7 +82,8 @@ def slots(env: Env) -> list[Slot]:
     for (path, part), (_, categories) in zip(jax.tree.leaves_with_path(split), inner._parts(split), strict=True):
         name, width = path_name(path[1:]) or WHOLE, categories or 1
         key, entries = moved.get(name, (name, np.arange(part.size)))
-        frames = history if path[0].idx == 0 else 1  # What only the critic sees has no history.
+        is_seen = path[0].idx == 0  # What only the critic sees has no history.
+        frames = history if is_seen and name not in runtime(env).latest_only else 1
         places = conditions.side_by_side(np.arange(frames * part.size).reshape(frames, *part.shape)).ravel()
         for frame, place in zip(*np.divmod(places, max(1, part.size)), strict=True):
             found += [Slot(key, int(entries[place]) * width + hot, frames - 1 - int(frame)) for hot in range(width)]

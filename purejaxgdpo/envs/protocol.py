@@ -46,6 +46,7 @@ class Runtime(NamedTuple):
     dials: Any = None  # See sim2real/dials.py.
     curriculum: Any = None
     kept: tuple[str, ...] = ()  # The arrays of the innermost state that go on from one episode into the next.
+    latest_only: tuple[str, ...] = ()  # Keys of the observation that get no history.
     mirror: bool | None = None  # The option `mirror`.
     symmetry: Symmetry | None = None
     menagerie: str | None = None  # The folder that its meshes came from.

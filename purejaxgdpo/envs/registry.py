@@ -15,7 +15,7 @@ from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.errors import InputError, match, plain
 from purejaxgdpo.core.settings import is_traced
 from purejaxgdpo.envs import endings, mirrors, observations, user_file
-from purejaxgdpo.envs.adapters import brax_tasks, joystick_adapter, menagerie, playground_adapter
+from purejaxgdpo.envs.adapters import brax_tasks, legged_adapter, menagerie, playground_adapter
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.options import COMMON, Maker, Options, resolve
 from purejaxgdpo.envs.probe import reading
@@ -156,7 +156,7 @@ def find(name: str, open_file: Callable[[Path], user_code.Source] = user_code.or
         )
     if parts := file_and_function(name):
         file, function = open_file(parts[0]), parts[1]
-        maker = user_file.maker(file, function) if function else joystick_adapter.maker(file)
+        maker = user_file.maker(file, function) if function else legged_adapter.maker(file)
     elif ":" in name:
         maker = user_file.installed_maker(*canonical(name).split(":"))
     else:
@@ -208,7 +208,7 @@ def build(name: str, maker: Maker, typed_options: Mapping[str, Any], stored: Map
         raise InputError(f"{name} refuses the options {options.own}: {error}") from error
     if options.randomize and not getattr(innermost(env), "randomizer", None):
         raise InputError(f"randomize is for Brax and Playground environments, and {name} is neither.")
-    real, task = options.real, joystick_adapter.task_of(env)
+    real, task = options.real, legged_adapter.task_of(env)
     if task:
         real = conditions.option(
             {x: value for x, value in (task.conditions | dict(options.given)).items() if x in conditions.NAMES}

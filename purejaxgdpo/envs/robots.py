@@ -8,7 +8,7 @@ import numpy as np
 
 from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.spaces import Box
-from purejaxgdpo.envs.adapters import joystick_adapter
+from purejaxgdpo.envs.adapters import legged_adapter
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.sim2real.randomization import unwrapped
 from purejaxgdpo.envs.wrappers import innermost, repeats
@@ -72,10 +72,10 @@ def robot_settings(env: Env) -> dict[str, Any]:
         "total_steps": 1_000_000 * math.ceil(found.actuators * _STEPS_FOR_EACH_ACTUATOR / 1e6),
         "gamma": round(min(max(1 - found.dt / _DISCOUNT_SECONDS, 0.95), 0.995), 4),
     }
-    if joystick := joystick_adapter.task_of(env):
-        settings |= joystick.settings
     if isinstance(env.action_space, Box):
         settings["initial_std"] = 0.7
+    if legged := legged_adapter.task_of(env):
+        settings |= legged.settings
     if not found.has_servos:
         return settings
     trace = round(min(max(1 - found.dt / _TRACE_SECONDS, 0.85), 0.95), 2)

@@ -6,7 +6,9 @@ poses.py        how it stands
 servos.py       its gains and torque limits
 gaits.py        when each foot swings, and how high
 light_model.py  the model for training, and the check that it stands
+terrain.py      the ground, if it is not flat
 robot.py        all of that together
+clips.py        a recorded motion, checked against the robot; clip_files.py reads it, and reference.py follows it
 episodes.py     the commands, and what a fall is
 controller.py   what a controller needs to know, as the metadata of an ONNX file
 driving.py      such a file, played on the full model

@@ -10,7 +10,7 @@ from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.legged import shapes
 from purejaxgdpo.legged.model_files import ModelFile
 
-MOST_LEGS, MOST_LEG_JOINTS = 8, 32
+MOST_LEGS, MOST_DRIVEN_JOINTS = 8, 32
 NEAR_THE_FLOOR, ON_THE_SOLE, SHORTEST_SOLE, MIRROR_TOLERANCE = 0.03, 0.015, 0.1, 0.04  # As shares of its height.
 _HINGE = mujoco.mjtJoint.mjJNT_HINGE
 _REFLECTED = np.array([1, -1, 1])
@@ -88,7 +88,7 @@ def find_feet(file: ModelFile, qpos: np.ndarray, named: Sequence[str] = ()) -> l
         local = (centres - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
         feet.append(Foot(_foot_name(model, data, body), int(body), joints, local, radius))
         _check_leg(file, qpos, feet[-1], height)
-    _check_constraints(file, feet)
+    check_drivable(file, leg_joints(feet))
     return feet
 
 
@@ -159,8 +159,7 @@ def _spheres(
 
 def _check_leg(file: ModelFile, qpos: np.ndarray, foot: Foot, height: float) -> None:
     model = file.model
-    for joint in (joint for joint in foot.joints if model.jnt_type[joint] != _HINGE):
-        raise InputError(f"The joint {joint_name(model, joint)} is no hinge, and only hinges can drive a leg.")
+    check_drivable(file, foot.joints)
     data, last = shapes.posed(model, qpos), foot.joints[-1]
     own = _shapes_of(model, foot.body)
     is_level, bottoms = abs(data.xaxis[last, 2]) < 0.5, []
@@ -173,12 +172,14 @@ def _check_leg(file: ModelFile, qpos: np.ndarray, foot: Foot, height: float) -> 
         )
 
 
-def _check_constraints(file: ModelFile, feet: Sequence[Foot]) -> None:
-    """The model for training has no constraint, so none may act on a leg."""
-    model, joints = file.model, leg_joints(feet)
+def check_drivable(file: ModelFile, joints: Sequence[int]) -> None:
+    """The model for training has only hinges, and no constraint."""
+    model = file.model
+    for joint in (joint for joint in joints if model.jnt_type[joint] != _HINGE):
+        raise InputError(f"The joint {joint_name(model, joint)} is no hinge, and only hinges can be driven.")
     names = [joint_name(model, joint) for joint in joints]
-    if len(joints) > MOST_LEG_JOINTS:
-        raise InputError(f"Its legs have {len(joints)} joints, which is past the limit of {MOST_LEG_JOINTS}.")
+    if len(joints) > MOST_DRIVEN_JOINTS:
+        raise InputError(f"It has {len(joints)} joints to drive, which is past the limit of {MOST_DRIVEN_JOINTS}.")
     coupled = [pair for pair in file.couplings if set(pair) & set(names)]
     for number in np.flatnonzero(model.eq_active0):
         ends = [end for end in (model.eq_obj1id[number], model.eq_obj2id[number]) if end >= 0]
@@ -192,12 +193,10 @@ def _check_constraints(file: ModelFile, feet: Sequence[Foot]) -> None:
                     f"A constraint ties {pair}. Legs must be open chains, so model each as a series of hinges."
                 )
     for follower, leader in coupled:
-        raise InputError(f"The joint {follower} is tied to {leader}. Each joint of a leg needs a motor of its own.")
+        raise InputError(f"The joint {follower} is tied to {leader}. Each driven joint needs a motor of its own.")
     for wrap in np.flatnonzero((model.wrap_type == mujoco.mjtWrap.mjWRAP_JOINT) & np.isin(model.wrap_objid, joints)):
         name = joint_name(model, model.wrap_objid[wrap])
-        raise InputError(
-            f"A tendon acts on the joint {name}. Each joint of a leg needs a motor of its own, and no more."
-        )
+        raise InputError(f"A tendon acts on the joint {name}. Each driven joint needs a motor of its own, and no more.")
 
 
 def find_mirror(file: ModelFile, qpos: np.ndarray, feet: Sequence[Foot], height: float) -> Mirror | None:

@@ -3,7 +3,7 @@
 Each value is text, and the items of a list stand between commas.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, get_origin
 
 import numpy as np
@@ -43,6 +43,11 @@ class Controller(NamedTuple):
     push_interval: float
     episode_steps: float
 
+    terrain: Sequence[str] = ("flat",)  # The kinds that it was trained on.
+    terrain_sizes: np.ndarray = np.array([0, 0, 1.0])  # A step's rise, a bump's height and a tread's depth.
+    scan_points: np.ndarray = np.zeros(0)  # x and y of each point of the input "scan", if the policy has that.
+    motion: np.ndarray = np.zeros(0)  # The clip that it follows, if it does: a qpos for each action, end to end.
+
     def as_metadata(self) -> dict[str, str]:
         if odd := [name for name in (*self.joint_names, *self.held_joint_names) if "," in name]:
             raise InputError(f"The joint {odd[0]!r} has a comma in its name, which a list in the metadata can't hold.")
@@ -54,17 +59,15 @@ def text(value: object) -> str:
 
 
 def from_metadata(metadata: Mapping[str, str]) -> Controller:
-    if missing := [name for name in Controller._fields if name not in metadata]:
+    if missing := [name for name in Controller._fields if name not in {**metadata, **Controller._field_defaults}]:
         raise InputError(f"This policy has no {missing[0]} in its metadata. Only one for a robot's model file has.")
 
     def value(name: str, kind: type) -> object:
+        if name not in metadata:
+            return Controller._field_defaults[name]
         items = [item for item in metadata[name].split(",") if item]
-        return (
-            items
-            if get_origin(kind) is list
-            else np.array(items, float)
-            if kind is np.ndarray
-            else kind(metadata[name])
-        )
+        if kind is np.ndarray:
+            return np.array(items, float)
+        return items if get_origin(kind) else kind(metadata[name])
 
     return Controller._make(value(name, kind) for name, kind in Controller.__annotations__.items())

@@ -26,23 +26,35 @@ class Gait(NamedTuple):
     phases: np.ndarray  # Each foot swings for the half of a stride after its phase.
     frequency: float  # Strides in a second.
     lift: float  # The height of a swing, in metres.
+    flat_lift: float  # What that is on flat ground.
+    sides: np.ndarray  # How far each foot stands to the left of the middle, in metres.
 
 
-def of(places: np.ndarray, height: float, chosen: str | float | Mapping[str, str | float] | None) -> Gait:
-    """From the feet's `places` [N, 3]. `chosen` is a pattern, a frequency, or a table of those and the lift."""
+def of(
+    places: np.ndarray, height: float, obstacle: float, chosen: str | float | Mapping[str, str | float] | None
+) -> Gait:
+    """From the feet's `places` [N, 3], and the height of an `obstacle` that they must clear without seeing it.
+
+    `chosen` is a pattern, a frequency, or a table of those and the lift.
+    """
     if not isinstance(chosen, Mapping):
         chosen = {} if chosen is None else {"pattern" if isinstance(chosen, str) else "frequency": chosen}
-    chosen = match_keys(chosen, Gait._fields[:1] + Gait._fields[2:], "entry of gait:")
+    chosen = match_keys(chosen, ("pattern", "frequency", "lift"), "entry of gait:")
     pattern = match(chosen.get("pattern", "trot"), _PATTERNS, "gait")
 
     is_right = places[:, 1] < places[:, 1].mean()
     if len(places) == 2 and np.ptp(places[:, 1]) < np.ptp(places[:, 0]):
         raise InputError("Its feet stand one behind the other. The robot must face along x, with y to its left.")
     pairs = np.sum((places[:, 0] > places[:, :1]) & (is_right == is_right[:, None]), axis=1)
-    pace, lift = _OF_BIPEDS if len(places) == 2 else _OF_OTHERS
+    pace, share = _OF_BIPEDS if len(places) == 2 else _OF_OTHERS
+    rise = max(1.0, obstacle / (share * height) + 0.25)
+    frequency = pace * math.sqrt(GRAVITY / height) / rise**0.25  # A high step takes longer.
+    lift = coerce(Positive, chosen.get("lift", round(rise * share * height, 3)), "gait.lift")
     return Gait(
         pattern,
         _PATTERNS[pattern](pairs, is_right) % 1,
-        coerce(Positive, chosen.get("frequency", round(pace * math.sqrt(GRAVITY / height), 2)), "gait.frequency"),
-        coerce(Positive, chosen.get("lift", round(lift * height, 3)), "gait.lift"),
+        coerce(Positive, chosen.get("frequency", round(frequency, 2)), "gait.frequency"),
+        lift,
+        lift / rise,
+        places[:, 1] - places[:, 1].mean(),
     )

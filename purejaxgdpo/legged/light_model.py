@@ -1,4 +1,4 @@
-"""The model for training: the same bodies and inertias, with only the legs' joints, and spheres for the feet."""
+"""The model for training: the same bodies and inertias, with only the driven joints, and spheres for the feet."""
 
 import copy
 from collections.abc import Sequence
@@ -18,13 +18,12 @@ _SETTLING_SECONDS, _MOST_SAG, _MOST_TILT = 1.5, 0.25, 0.3  # The sag is a share 
 
 
 def build(file: ModelFile, qpos: np.ndarray, feet: Sequence[Foot], motors: Servos) -> mujoco.MjModel:
-    """Its qpos is the trunk's and then the legs'. Its first geom is the floor, and the feet's spheres follow."""
+    """Its qpos is the trunk's and then the driven joints'. Its geoms are a floor for each sphere, and then those."""
     full, spec = file.model, mujoco.MjSpec()
     spec.compiler.degree, spec.compiler.fusestatic = False, True
     spec.option.timestep, spec.option.iterations, spec.option.ls_iterations = PERIOD / SUBSTEPS, _SOLVER_ITERATIONS, 5
     spec.option.disableflags = mujoco.mjtDisableBit.mjDSBL_EULERDAMP
     friction = [FRICTION, 0.005, 0.0001]
-    spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.1], conaffinity=0, friction=friction)
 
     held = qpos.copy()  # The other joints are fixed where the pose has them.
     held[full.jnt_qposadr[motors.joints]] = full.qpos0[full.jnt_qposadr[motors.joints]]
@@ -45,9 +44,11 @@ def build(file: ModelFile, qpos: np.ndarray, feet: Sequence[Foot], motors: Servo
         joint.damping[0], joint.frictionloss = own.damping[0], own.frictionloss[0]
         joint.stiffness[0], joint.springref = own.stiffness[0], own.qpos_spring[0]
         servos.add(spec, joint, motors, place)
-    for foot in feet:
-        for centre in foot.spheres:
-            bodies[foot.body].add_geom(pos=centre, size=[foot.radius, 0, 0], contype=0, friction=friction, density=0)
+    spheres = [(foot, centre) for foot in feet for centre in foot.spheres]
+    for number, (foot, centre) in enumerate(spheres):
+        floor = spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.1], friction=friction)
+        sphere = bodies[foot.body].add_geom(pos=centre, size=[foot.radius, 0, 0], friction=friction, density=0)
+        floor.contype, floor.conaffinity, sphere.contype, sphere.conaffinity = 1 << number, 0, 0, 1 << number
     return spec.compile()
 
 

@@ -41,7 +41,7 @@ def check_motors(model: mujoco.MjModel, joints: Sequence[int]) -> None:
     driven = model.actuator_trnid[model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT, 0]
     for joint in (joint for joint in joints if model.nu and joint not in driven):
         name = anatomy.joint_name(model, joint)
-        raise InputError(f"The joint {name} is a part of a leg, and has no actuator. Give it one, or take it out.")
+        raise InputError(f"The joint {name} must be driven, and has no actuator. Give it one, or take it out.")
 
 
 def usual_stiffness(model: mujoco.MjModel, joints: Sequence[int], load: float) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from helpers import ROOT, cli, summary
-from legged_robots import walker
+from legged_robots import TINY, walker
 
 import purejaxgdpo
 from purejaxgdpo import envs
@@ -21,7 +21,6 @@ from purejaxgdpo.envs.wrappers import innermost_state
 from purejaxgdpo.legged.driving import Driver
 
 KEY = jax.random.key(0)
-TINY = ["--total-steps=1024", "--num-envs=8", "--rollout-steps=16", "--minibatches=1", "--hidden-sizes=8"]
 
 
 @pytest.fixture(scope="module")

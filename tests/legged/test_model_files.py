@@ -38,7 +38,7 @@ def test_a_quadruped_with_straight_legs_crouches_inside_its_limits(read):
 def test_a_biped_keeps_flat_soles_under_its_weight_and_six_legs_make_two_tripods(read):
     biped = read(walker([0.05]))
     data = shapes.posed(biped.light, biped.pose)
-    corners = data.geom_xpos[1:]
+    corners = data.geom_xpos[len(biped.radii) :]
     np.testing.assert_allclose(corners[:, 2], biped.feet[0].radius, atol=1e-3)
     np.testing.assert_allclose(np.ptp(corners[:4, :2], axis=0), [0.16, 0.08], atol=1e-3)
     assert corners[:, 0].mean() == pytest.approx(data.subtree_com[1, 0], abs=1e-3)

@@ -175,7 +175,7 @@ def test_rebuilding_records_each_run_once_and_a_current_result_needs_no_run_fold
 def test_a_row_is_traced_to_its_own_runs_and_judged_by_their_interval(script):
     reproduce = script("reproduce")
     ((place, points),) = reproduce.sources("ablation", "grouped").items()
-    runs = script("measured").runs(*place).query("point in @points")
+    runs = script("measured").runs(*place).query(f"point in {points}")
     assert set(runs["setting"]) == {"grouped"}
     for shift, verdict in ((0.0, "agrees"), (1.0, "differs")):
         judged = reproduce.verdicts(place, runs.assign(**{"return": runs["return"] + shift}))

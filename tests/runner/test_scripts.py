@@ -131,6 +131,13 @@ def test_a_setting_takes_effect_or_is_refused(env, settings, message):
         gdpo.make_train(gdpo.Config(**settings), envs.make(env))
 
 
+def test_a_whole_config_may_be_the_argument_of_a_jitted_function():
+    env = envs.make(ROBOT)
+    jax.eval_shape(lambda config: gdpo.make_train(config, env).updates, gdpo.Config())
+    with pytest.raises(InputError, match="temperature would have no effect"):
+        jax.eval_shape(lambda x: gdpo.make_train(gdpo.Config(temperature=x), env).updates, 1.0)
+
+
 def test_a_traced_weight_of_a_side_term_is_refused_and_a_switch_is_not():
     env = envs.make(ROBOT)
     with pytest.raises(InputError, match="only 0 counts"):

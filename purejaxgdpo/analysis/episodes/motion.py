@@ -1,6 +1,7 @@
 """A recorded robot in MuJoCo's own terms: where its bodies were, what they touched, and its joints by name."""
 
 import copy
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,9 @@ import numpy as np
 from scipy import ndimage
 
 from purejaxgdpo.envs import bodies
+from purejaxgdpo.envs.adapters import legged_adapter
 from purejaxgdpo.legged import shapes
+from purejaxgdpo.legged.terrain import Terrain
 from purejaxgdpo.runner.evaluation.recorder import Recording
 
 TOUCHING = 0.001  # Metres. A resting contact hovers around a distance of 0.
@@ -27,10 +30,13 @@ class Motion(NamedTuple):
     touching: dict[int, np.ndarray]  # For each moving geom that can collide.
     on_ground: dict[int, np.ndarray]  # For those that touched the ground at some time.
     clearance: dict[int, np.ndarray]  # Their distances from it.
+    terrain: Terrain = Terrain()  # Of one kind. The model has its shapes too.
+    ghost: np.ndarray | None = None  # The poses of the clip that it follows.
 
 
 def of(recording: Recording) -> Motion | None:
-    model, positions = bodies.model(recording.env), recording.physics.get("qpos")
+    which = int(recording.physics.get("terrain", [0])[0])
+    model, positions = bodies.model(recording.env, which), recording.physics.get("qpos")
     if model is None or positions is None or positions.shape[1:] != (model.nq,):
         return None
     model = _with_geometry(model, recording.start.geometry)
@@ -58,7 +64,14 @@ def of(recording: Recording) -> Motion | None:
     ]
     clearance = dict(sorted(zip(grounds, np.maximum(gaps, 0.0).T, strict=True), key=lambda item: item[0]))
     touching = {int(geom): touched[0, :, geom] for geom in np.flatnonzero(shapes.colliding(model) & ~is_ground)}
-    return Motion(model, np.array(poses), touching, {geom: touched[1, :, geom] for geom in clearance}, clearance)
+    moved = Motion(model, np.array(poses), touching, {geom: touched[1, :, geom] for geom in clearance}, clearance)
+    if task := legged_adapter.task_of(recording.env):
+        moved = moved._replace(
+            terrain=dataclasses.replace(task.robot.terrain, kinds=(task.robot.terrain.kinds[which],))
+        )
+    if (ghost := recording.physics.get("ghost")) is not None:
+        moved = moved._replace(ghost=np.array([np.hstack([x.xpos, x.xquat]) for x in _posed(model, {"qpos": ghost})]))
+    return moved
 
 
 def _with_geometry(model: mujoco.MjModel, geometry: Mapping[str, np.ndarray]) -> mujoco.MjModel:

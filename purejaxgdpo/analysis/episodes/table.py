@@ -13,7 +13,7 @@ from purejaxgdpo.analysis.episodes.motion import Motion
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import Count, coerce
 from purejaxgdpo.envs import observations
-from purejaxgdpo.envs.adapters import joystick_adapter
+from purejaxgdpo.envs.adapters import legged_adapter
 from purejaxgdpo.runner.evaluation import trained
 from purejaxgdpo.runner.evaluation.recorder import Recorder, Recording
 from purejaxgdpo.runner.experiment import Seed
@@ -60,11 +60,13 @@ def of(recording: Recording, moved: Motion | None) -> pd.DataFrame:
         columns.update(zip((f"{prefix}/{name}" for name in names), values, strict=True))
 
     actions = recording.actions.reshape(count, -1).T
-    task = joystick_adapter.task_of(env)
+    task = legged_adapter.task_of(env)
     actuators = motion.actuator_names(task.mj_model if task else moved.model) if moved else []
     add("action", actuators if len(actuators) == len(actions) else range(len(actions)), actions)
     for kind in ("commanded", "actual") if task else ():
         add(kind, MOTIONS, recording.physics[kind].T)
+    if task:
+        columns["height"] = recording.physics["height"]
     columns["reward"] = recording.rewards[:, -1]
     add("rewards", env.terms, recording.rewards.T[:-1])
     add("metrics", env.metric_names, recording.metrics.T)

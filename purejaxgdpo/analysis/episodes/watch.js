@@ -132,6 +132,12 @@ class View {
       scene.add(this.floor);
     }
     this.bodies = Array.from({ length: poses[0].length / 7 }, (_, body) => scene.getObjectByName(`body${body}`));
+    const pale = new THREE.MeshPhongMaterial({ color: 0x2e9e5b, opacity: 0.4, transparent: true, flatShading: true });
+    this.ghost = this.episode.ghost ? this.bodies.map((body, index) => (index ? body?.clone() : null)) : [];
+    for (const body of this.ghost.filter(Boolean)) {
+      body.traverse((part) => Object.assign(part, { name: `ghost-${part.name}`, material: pale }));
+      scene.add(body);
+    }
     Object.assign(camera, { fov: 35, near: size / 50, far: size * 100 }).updateProjectionMatrix();
     camera.up.set(0, 0, 1);
     controls.target.set(0, 0, 0);
@@ -163,12 +169,9 @@ class View {
 
   show() {
     const { camera, controls, THREE } = this.inside;
-    const [pose, middle] = [this.episode.poses, this.episode.middle].map((rows) => rows[stepOf(this.episode)]);
-    this.bodies.forEach((body, index) => {
-      const [x, y, z, w, ...axis] = pose.slice(7 * index, 7 * index + 7);
-      body?.position.set(x, y, z);
-      body?.quaternion.set(...axis, w).normalize();
-    });
+    const [pose, ghost, middle] = ["poses", "ghost", "middle"].map((name) => this.episode[name]?.[stepOf(this.episode)]);
+    place(this.bodies, pose);
+    place(this.ghost, ghost);
     // The robot stays at the origin and the world moves, so that the camera is the user's alone.
     this.inside.scene.position.copy(new THREE.Vector3(...middle).negate());
     const onFloor = new THREE.Vector3(...middle).sub(this.floor.position).applyQuaternion(this.floor.quaternion.clone().conjugate());
@@ -177,6 +180,14 @@ class View {
     camera.lookAt(controls.target);
     this.inside.render();
   }
+}
+
+function place(bodies, pose) {
+  bodies.forEach((body, index) => {
+    const [x, y, z, w, ...axis] = pose.slice(7 * index, 7 * index + 7);
+    body?.position.set(x, y, z);
+    body?.quaternion.set(...axis, w).normalize();
+  });
 }
 
 function rowsOf(part, title) {
@@ -247,13 +258,14 @@ function start() {
 episodes.forEach((episode, index) => {
   const figure = add(document.getElementById("views"), "figure");
   const ending = episode.ending && `: ${episode.ending} at step ${episode.steps}`;
-  add(figure, "figcaption", { textContent: episode.label + ending }, { color: colorOf(index) });
+  const ghost = episode.ghost ? " (its clip is green)" : "";
+  add(figure, "figcaption", { textContent: episode.label + ghost + ending }, { color: colorOf(index) });
   if (episode.poses) new View(figure, episode);
 });
-titlesOf("groups").forEach((title, place) => {
+titlesOf("groups").forEach((title, rank) => {
   add(plots, "h2", { textContent: title });
   new Chart(rowsOf("groups", title));
-  if (place === 0) addGait();
+  if (rank === 0) addGait();
 });
 addChoice();
 

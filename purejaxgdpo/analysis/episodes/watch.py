@@ -75,13 +75,17 @@ def _numbers(values: pd.Series) -> list[float | None]:
 
 
 def _poses(moved: Motion) -> dict[str, Any]:
-    """The camera follows the middle of the moving bodies, smoothly, and keeps its height."""
-    places = moved.poses[:, moved.model.body_weldid > 0, :3]
+    """The camera follows the middle of the moving bodies, smoothly, and on flat ground it keeps its height."""
+    figures = {"poses": moved.poses} | ({} if moved.ghost is None else {"ghost": moved.ghost})
+    places = np.hstack([poses[:, moved.model.body_weldid > 0, :3] for poses in figures.values()])
     middle = pd.DataFrame((places.min(axis=1) + places.max(axis=1)) / 2).rolling(31, 1, center=True).mean()
-    middle[2] = middle[2].median()
-    size = np.median(np.linalg.norm(np.ptp(places, axis=1), axis=1)) + 2 * np.median(moved.model.geom_rbound)
-    poses = moved.poses.round(4).reshape(len(places), -1).tolist()
-    return {"poses": poses, "middle": middle.round(4).to_numpy().tolist(), "size": float(size)}
+    if moved.terrain.is_flat:
+        middle[2] = middle[2].median()
+    size = np.median(np.linalg.norm(np.ptp(places, axis=1), axis=1)) + 2 * np.median(
+        moved.model.geom_rbound[moved.model.geom_bodyid > 0]
+    )
+    rows = {name: poses.round(4).reshape(len(places), -1).tolist() for name, poses in figures.items()}
+    return rows | {"middle": middle.round(4).to_numpy().tolist(), "size": float(size)}
 
 
 def _notices(recordings: Mapping[str, Recording]) -> Sequence[str]:

@@ -44,10 +44,9 @@ def _example(policy: TrainedPolicy) -> dict[str, str]:
     """An observation and its action at an episode's start, for a controller to test itself with."""
     flat = np.random.default_rng(0).normal(0, 0.1, policy.interface.observation_size).astype(np.float32)
     observation = policy.interface.unflatten(jax.numpy.asarray(flat))
-    return {
-        "test_observation": text(observation["obs"].tolist()),
-        "test_action": text(policy.step(observation)[0].tolist()),
-    }
+    names = {name: "observation" if name == "obs" else name for name in onnx_graph.input_shapes(policy)}
+    inputs = {f"test_{title}": text(observation[name].tolist()) for name, title in names.items()}
+    return inputs | {"test_action": text(policy.step(observation)[0].tolist())}
 
 
 def write(

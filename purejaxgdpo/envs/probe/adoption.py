@@ -7,7 +7,7 @@ from typing import Any
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import StepLimit, coerce
 from purejaxgdpo.core.spaces import Box, Discrete
-from purejaxgdpo.envs.adapters import joystick_adapter
+from purejaxgdpo.envs.adapters import legged_adapter
 from purejaxgdpo.envs.backends import warp
 from purejaxgdpo.envs.options import Options
 from purejaxgdpo.envs.probe import repeatability
@@ -20,8 +20,8 @@ UNREAD: Any = {"reading": {"factors": {}}}  # As `Options.stored`, it has an env
 
 
 def adopt(source: Any, options: Options, file: str, own_randomizer: Callable[..., Any] | None) -> Env:
-    if joystick_adapter.is_joystick(source):
-        return joystick_adapter.adapted(source, options)
+    if legged_adapter.is_legged(source):
+        return legged_adapter.adapted(source, options)
     source, params = source if isinstance(source, tuple) and len(source) == 2 else (source, None)  # As gymnax.make.
     with contextlib.nullcontext() if options.stored else repeatability.without_numpys_generator():
         is_own = isinstance(source, Env)

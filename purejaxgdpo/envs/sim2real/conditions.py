@@ -154,6 +154,7 @@ class Conditioned(Wrapper):
         if self.is_noisy:
             seen = self._with_noise(key, seen, state.dials)
         if self.conditions.history > 1:
+            private |= {key: seen.pop(key) for key in runtime(self).latest_only if key in seen}
             first = jax.tree.map(lambda x: jnp.stack([jnp.asarray(x)] * self.conditions.history), seen)
             frames = first if state.frames is None else jax.tree.map(_pushed_in, state.frames, seen)
             state, seen = state._replace(frames=frames), jax.tree.map(side_by_side, frames)

@@ -166,16 +166,17 @@ def _located_algorithm(name: str, base: Path) -> str:
 
 
 def _with_folders(value: Any, base: Path, key: str = "") -> Any:
-    """With whole paths for the settings that name a folder."""
+    """With whole paths for the settings that name a folder or a clip."""
     if isinstance(value, Mapping):
         return {name: _with_folders(x, base, plain(str(name)).rpartition(".")[2]) for name, x in value.items()}
-    if key not in ("teacher", "menagerie"):
+    if key not in ("teacher", "menagerie", "motion"):
         return value
     if isinstance(value, list):
         return [_with_folders(x, base, key) for x in value]
-    return (
-        str(_absolute(value, base)) if value and isinstance(value, str) and _absolute(value, base).is_dir() else value
-    )
+    if not (value and isinstance(value, str)):
+        return value
+    is_there = Path.is_file if key == "motion" else Path.is_dir
+    return str(_absolute(value, base)) if is_there(_absolute(value, base)) else value
 
 
 def _absolute(path: str, base: Path) -> Path:

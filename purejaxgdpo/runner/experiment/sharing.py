@@ -9,7 +9,7 @@ from jax.extend import core
 
 from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.envs import Env, description
-from purejaxgdpo.envs.adapters import joystick_adapter
+from purejaxgdpo.envs.adapters import legged_adapter
 from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.envs.rollout import stepping
 from purejaxgdpo.envs.sim2real import parameters
@@ -47,7 +47,7 @@ def _signature(env: Env, values: parameters.Values) -> str | None:
         return stepping.advance(opened, stepping.begin(opened, key), opened.action_space.random(key), key, 1)
 
     # A robot's export needs its own gains, which a program records once.
-    if runtime(env).on_warp or joystick_adapter.task_of(env) or not (described := description.describe(env)):
+    if runtime(env).on_warp or legged_adapter.task_of(env) or not (described := description.describe(env)):
         return None
     try:
         traced = jax.make_jaxpr(first_step)(values, jax.random.key(0))

@@ -15,7 +15,7 @@ import numpy as np
 from purejaxgdpo import user_code
 from purejaxgdpo.core import budget, rewards, training
 from purejaxgdpo.envs import Env, description, registry, robots
-from purejaxgdpo.envs.adapters import joystick_adapter, menagerie
+from purejaxgdpo.envs.adapters import legged_adapter, menagerie
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.probe import reading
 from purejaxgdpo.envs.protocol import runtime
@@ -155,7 +155,7 @@ def _program(
 
 def _controller(env: Env, projects: Mapping[Project, Aliases]) -> dict[str, str] | None:
     """The metadata of its export, with the place of the robot's model file in the run folder."""
-    if not ((task := joystick_adapter.task_of(env)) and (controller := joystick_adapter.controller_of(env))):
+    if not ((task := legged_adapter.task_of(env)) and (controller := legged_adapter.controller_of(env))):
         return None
     file = Path(os.path.normpath(task.robot.file.path.absolute()))
     copies = [names.of(file) for project, names in projects.items() if file in project.reads.stamps]
