@@ -32,6 +32,8 @@ __all__ = ["Config", "check", "init", "make", "make_groups", "make_train", "poli
 
 PRESETS = "gdpo"
 STYLE = "style"
+STYLE_PULL = 2.0  # Once the task is learned, the style may pull harder than that, since it is what AMP is for.
+STYLE_PRIORITY = 12.0  # Among the side groups. The others keep about their usual pull.
 
 
 def make(robot: str, motion: str, top_speed: float | None = None) -> joystick.Joystick:
@@ -144,8 +146,8 @@ def update(config: Config, env: Env, state: State, key: Array, iteration: Array)
     rewards = gdpo.group_rewards(config, env, groups, steps)
     if config.style_weight is None:
         rewards = rewards.at[..., groups.names.index(STYLE)].set(style)
-        # It counts as much as all other side groups together, unless group_weights says otherwise.
-        config = config.replace(group_weights={STYLE: max(1.0, len(groups.side) - 1.0), **config.group_weights})
+        pull = STYLE_PULL if config.side_pull is None else config.side_pull
+        config = config.replace(side_pull=pull, group_weights={STYLE: STYLE_PRIORITY, **config.group_weights})
     else:  # As a cost, like the task's other terms.
         rewards = rewards.at[..., groups.names.index("track_velocity")].add(config.style_weight * (style - 1))
 

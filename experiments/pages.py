@@ -6,11 +6,13 @@ from collections.abc import Callable
 import measured
 import pandas as pd
 from fronts import tables as fronts
+from imitation import design as imitation
 from measured import cell
 from no_tuning import tables as no_tuning
 from reproduction import design as published
 from rule import tables as rule
 from study import tables as study
+from terrain import design as terrain
 from zoo import design as zoo_design
 
 DOCS = measured.HERE.parent / "docs"
@@ -90,6 +92,54 @@ def zoo() -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Robot")
 
 
+def by_seed(values: pd.Series, form: str) -> str:
+    return ", ".join(format(value, form) for value in values)
+
+
+def on_terrain() -> pd.DataFrame:
+    rows = {}
+    for name, title in terrain.ROWS.items():
+        runs = measured.runs("terrain", name)
+        rows[title] = {
+            "Seconds for each seed": f"{runs['seconds'].mean():.0f}",
+            "Error, of standing still's": by_seed(runs["metrics/tracking_error"] / runs["standing_error"], ".2f"),
+            "Falls": by_seed(runs["fall_rate"], ".0%"),
+            "Power, W": by_seed(runs["metrics/power"], ".0f"),
+            "Error in `drive`": by_seed(runs["drive/tracking_error"] / runs["standing_error"], ".2f"),
+            "Falls in `drive`": by_seed(runs["drive/fall_rate"], ".0%"),
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task")
+
+
+def of_clips() -> pd.DataFrame:
+    rows = {}
+    for name, title in imitation.ROWS.items():
+        runs = measured.runs("imitation", name)
+        rows[title] = {
+            "Seconds for each seed": f"{runs['seconds'].mean():.0f}",
+            "Joint error, rad": by_seed(runs["metrics/joint_error"], ".3f"),
+            "Speed's error, m/s": by_seed(runs["metrics/tracking_error"], ".2f"),
+            "Reach the end": by_seed(1 - runs["fall_rate"], ".0%"),
+            "Power, W": by_seed(runs["metrics/power"], ".0f"),
+            "Joint error in `drive`": by_seed(runs["drive/joint_error"], ".3f"),
+            "Reach the end in `drive`": by_seed(1 - runs["drive/fall_rate"], ".0%"),
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task")
+
+
+def amp() -> pd.DataFrame:
+    runs = pd.concat([measured.runs("imitation", name) for name in ("amp", "amp-fixed")])
+    runs.index = pd.Index(["Automatic", *(f"Fixed at {x:g}" for x in imitation.STYLE_WEIGHTS)], name="Style's weight")
+    columns = {
+        "Error, of standing still's": (runs["metrics/tracking_error"] / runs["standing_error"]).map("{:.2f}".format),
+        "Falls": runs["fall_rate"].map("{:.0%}".format),
+        "Power, W": runs["metrics/power"].map("{:.0f}".format),
+        "Distance to the clip, rad": runs["distance"].map("{:.3f}".format),
+        "Joints' swing, of the clip's": runs["swing"].map("{:.2f}".format),
+    }
+    return pd.DataFrame(columns)
+
+
 def mirror() -> pd.DataFrame:
     titles = [f"{steps} steps, {which}" for steps in ("2M", "5M") for which in ("no mirror", "mirror")]
     rows = {titles[point]: conduct(runs) for point, runs in measured.runs("mirror", "go1").groupby("point")}
@@ -142,6 +192,9 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     ),
     "ablation": ablation,
     "zoo": zoo,
+    "terrain": on_terrain,
+    "imitation": of_clips,
+    "amp": amp,
     "playground": playground,
     "mirror": mirror,
     "distill": distill,

@@ -21,6 +21,7 @@ from purejaxgdpo.core import budget, training
 from purejaxgdpo.envs import registry
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import plan
+from purejaxgdpo.user_code import aliases
 
 PACKAGE = Path(purejaxgdpo.__file__).parent
 SHARED = ("core", "legged", "envs", "algorithms")  # What an algorithm file trains with.
@@ -48,9 +49,8 @@ class Provenance:
         usual = dataclasses.asdict(self.plan.algorithms[method].file.Config())
         config = {name: x for name, x in wanted.config.items() if x != usual[name] or name in (*SMALL, "total_steps")}
         names = Path(wanted.algorithm).name, self.own_env[1] if self.own_env else wanted.env
-        return _digest(
-            names, wanted.seeds, wanted.eval_episodes, wanted.env_options, sorted(config.items()), wanted.grid
-        )
+        options = aliases.with_texts(wanted.env_options, lambda text: Path(text).name)  # A file may be anywhere.
+        return _digest(names, wanted.seeds, wanted.eval_episodes, options, sorted(config.items()), wanted.grid)
 
     @property
     def code(self) -> str:

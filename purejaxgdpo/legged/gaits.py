@@ -47,7 +47,7 @@ def of(
         raise InputError("Its feet stand one behind the other. The robot must face along x, with y to its left.")
     pairs = np.sum((places[:, 0] > places[:, :1]) & (is_right == is_right[:, None]), axis=1)
     pace, share = _OF_BIPEDS if len(places) == 2 else _OF_OTHERS
-    rise = max(1.0, obstacle / (share * height) + 0.25)
+    rise = max(1.0, 1.25 * obstacle / (share * height))
     frequency = pace * math.sqrt(GRAVITY / height) / rise**0.25  # A high step takes longer.
     lift = coerce(Positive, chosen.get("lift", round(rise * share * height, 3)), "gait.lift")
     return Gait(

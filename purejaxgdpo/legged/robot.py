@@ -163,9 +163,10 @@ def read(
             raise InputError("Its trunk is not above its feet. Give a standing `pose`, or name its `feet`.")
         places = np.array([foot.centres(data).mean(axis=0) for foot in found])
         usual_speed = (_SPEED_OF_BIPEDS if len(found) == 2 else _SPEED) * math.sqrt(GRAVITY * height)
-        speed = coerce(Positive, round(usual_speed, 2) if top_speed is None else top_speed, "top_speed")
         ground = terrains.of(terrain, terrain_height, height, places)
         walk, mirror = gaits.of(places, height, ground.tallest, gait), anatomy.find_mirror(file, qpos, found, height)
+        usual_speed *= math.sqrt(walk.flat_lift / walk.lift)
+        speed = coerce(Positive, round(usual_speed, 2) if top_speed is None else top_speed, "top_speed")
         motors, light = _standing(file, qpos, found, joints, stiffness)
     return Robot(file, qpos, origin, found, motors, walk, speed, mirror, light, ground)
 

@@ -51,13 +51,17 @@ def track_turning(now: Moment) -> Array:
 
 def gait(now: Moment) -> Array:
     """As a side term, it would leave the feet a centimetre above the floor."""
-    error = jnp.mean(jnp.abs(now.foot_heights - now.planned_heights)) / now.robot.gait.flat_lift
+    errors = now.foot_heights - now.planned_heights
+    if not now.robot.terrain.is_flat:  # On the way down, a foot can't help being too high.
+        errors = jnp.where(errors > 0, 0.4 * errors, errors)
+    error = jnp.mean(jnp.abs(errors)) / now.robot.gait.flat_lift
     if len(now.robot.feet) > 2:
         return -0.75 * error
     # A biped would rather shuffle. It would also cross its legs, which pass through each other in training.
     sides = now.robot.gait.sides
     width = np.sign(sides) @ now.foot_places @ now.rotation[:2, 1]
-    return -2.0 * error - 4.0 * jnp.maximum(0.85 * np.ptp(sides) - width, 0.0) / now.robot.height
+    least_width = min(0.85 * np.ptp(sides), 0.3 * now.robot.height)
+    return -2.0 * error - 4.0 * jnp.maximum(least_width - width, 0.0) / now.robot.height
 
 
 def upright(now: Moment) -> Array:
@@ -133,9 +137,10 @@ class Joystick(Legged):
         self.critic_only += () if is_flat or height_scan else ("scan",)
         self.metric_units |= {"turning_error": "rad/s", "power": "W", "foot_clearance": "m", "speed": "m/s"}
         self.mirror = self._mirror()
-        steps = 20_000_000 if is_biped else 9_000_000  # Balancing takes longer to learn, and so does terrain.
-        self.settings = {"total_steps": steps if is_flat else steps + 12_000_000, "final_std": 0.05}
-        self.settings["initial_std"] = round(0.7 * REACH / self.reach, 2)
+        steps = 20_000_000 if is_biped else 9_000_000  # Balancing takes longer to learn.
+        self.settings = {"total_steps": steps, "initial_std": round(0.7 * REACH / self.reach, 2), "final_std": 0.05}
+        if not is_flat:  # Stumbles make the gradient noisy, and a fall begins long before it ends.
+            self.settings |= {"total_steps": 30_000_000, "num_envs": 512, "gamma": 0.99}
 
     def reset(self, rng: Array) -> State:
         pose_key, phase_key, command_key, rng = jax.random.split(rng, 4)
@@ -205,7 +210,17 @@ class Joystick(Legged):
 
     def _moment(self, before: Physics, data: Physics, info: Mapping[str, Array], action: Array) -> Moment:
         body = self._body(before, data, info["last_action"], action, terrain_levels.ground(info))
-        return Moment(**vars(body), command=info["command"], planned_heights=self._planned_heights(info))
+        planned = self._planned_heights(info)
+        if not self.robot.terrain.is_flat:  # Before a step, a foot goes up higher and sooner.
+            planned += 0.5 * self._rises_ahead(body, info) * jnp.sqrt(planned / self.robot.gait.lift)
+        return Moment(**vars(body), command=info["command"], planned_heights=planned)
+
+    def _rises_ahead(self, body: Body, info: Mapping[str, Array]) -> Array:
+        """Of the ground before each foot, in the command's direction."""
+        terrain, ground = self.robot.terrain, terrain_levels.ground(info)
+        direction = body.rotation[:2, :2] @ info["command"][:2]
+        ahead = body.foot_places + 0.3 * terrain.tread * direction / (jnp.linalg.norm(direction) + 1e-6)
+        return jnp.maximum(terrain.heights(ahead, *ground) - terrain.heights(body.foot_places, *ground), 0.0)
 
     def _observe(self, now: Moment, info: Mapping[str, Array]) -> dict[str, Array]:
         """The actor has only what a real robot can sense. The clock reads 0 while the command does."""
