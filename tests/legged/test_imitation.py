@@ -2,11 +2,13 @@
 
 import json
 import pickle
+import runpy
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 from helpers import ROOT, cli, summary
 from hypothesis import given, settings
@@ -216,3 +218,36 @@ def test_a_clip_beside_an_experiment_file_trains_and_travels_with_the_run_and_th
     page = browse(folder / "watch.html")
     page.wait_for_function("views.length")
     assert page.evaluate("views[0].ghost[1].position.distanceTo(views[0].bodies[1].position)") > dog.height
+
+
+@pytest.fixture
+def amp():
+    return runpy.run_path(str(ROOT / "examples" / "amp.py"))
+
+
+def test_amp_is_a_short_fork_whose_discriminator_finds_the_known_optimum(amp):
+    """With no penalty, least squares scores the clip's points +1 and the policy's −1."""
+    assert len((ROOT / "examples" / "amp.py").read_text().splitlines()) < 200
+    config, key = amp["Config"](gradient_penalty=0.0), jax.random.key(0)
+    of_clip, of_policy = 0.1 * jax.random.normal(key, (2, 64, 4)) + jnp.array([1.0, -1.0])[:, None, None]
+    slope = jax.grad(lambda x: amp["discriminator_loss"](x, config, (of_clip, of_policy, jnp.ones(64)))[0])
+
+    def descend(_, weights):
+        return jax.tree.map(lambda x, dx: x - 0.02 * dx, weights, slope(weights))
+
+    weights = jax.lax.fori_loop(0, 300, descend, amp["Discriminator"]().init(key, of_clip))
+    assert amp["style_reward"](weights, of_clip).min() > 0.98 and amp["style_reward"](weights, of_policy).max() < 0.2
+
+
+@pytest.mark.slow
+def test_amp_weighs_the_style_itself_and_its_discriminator_sees_the_robot_as_it_does_the_clip(amp, dog, tmp_path):
+    (clip := tmp_path / "clip.csv").write_text(as_text(waving(dog)))
+    file, options = ROOT / "examples" / "amp.py", [f"robot={dog.file.path}", f"motion={clip}"]
+    outcome = cli("train", file, "--env", f"{file}:make", "--env-options", *options, *TINY, "--out", tmp_path / "run")
+    assert outcome.code == 0, outcome.err
+    last = pd.read_csv(tmp_path / "run" / "metrics.csv").iloc[-1]
+    assert last["groups/style/pull"] > 5 * last["groups/energy/pull"] > 0
+
+    env = purejaxgdpo.load_policy(tmp_path / "run", env_options={"observation_noise": 0}).env
+    standing = env.flatten(env.reset(jax.random.key(0))[1])[amp["sensors"](env)[0]]
+    np.testing.assert_allclose(standing, env.source.clip[0], atol=0.051)  # A start is off by up to 0.05 rad.

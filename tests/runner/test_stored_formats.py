@@ -202,3 +202,19 @@ def test_a_new_run_starts_from_the_weights_of_a_format_1_run(tmp_path):
     first, last = saved_arrays(stored), saved_arrays(tmp_path)
     np.testing.assert_array_equal(last["critic/params/hidden_0/kernel"], first["critic/params/hidden_0/kernel"])
     assert (last["observation_stats/weight"] == 8).all()
+
+
+@each([x for x in FOLDERS if x.name.endswith("stopped")], [])
+def test_a_stopped_comparison_or_robot_resumes_from_its_own_copies_and_evaluates(stored, tmp_path):
+    folder = shutil.copytree(stored, tmp_path / "run")
+    result = cli("resume", folder)
+    assert result.code == 0 and "from update 3" in result.err and "start afresh" not in result.err
+    before, after = (pd.read_csv(path / "metrics.csv") for path in (stored, folder))
+    pd.testing.assert_frame_equal(after[before.columns][: len(before)], before, check_dtype=False)
+    runs, evaluated = summary(folder)["runs"], json.loads(cli("evaluate", folder, "--json").out)["runs"]
+    assert len(after) == 6 * len(runs) and {run["status"] for run in runs} == {"finished"}
+    assert [run["return"] for run in evaluated] == pytest.approx([run["return"] for run in runs], rel=1e-3)
+    if stored.name == "methods-stopped":
+        assert [run["method"] for run in runs] == ["grouped", "plain"]
+    else:
+        assert cli("export", folder).code == cli("drive", folder, "--episodes=1").code == 0

@@ -20,6 +20,8 @@ from purejaxgdpo.legged.light_model import PERIOD, SUBSTEPS
 from purejaxgdpo.legged.robot import Robot
 from purejaxgdpo.legged.terrain import Terrain
 
+__all__ = ["Body"]
+
 # What the actor sees of itself, in this order, with the deviation of each one's noise.
 NOISE = {
     "base_ang_vel": 0.1,  # The gyro, in rad/s.
