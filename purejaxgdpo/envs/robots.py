@@ -74,14 +74,10 @@ def robot_settings(env: Env) -> dict[str, Any]:
     }
     if isinstance(env.action_space, Box):
         settings["initial_std"] = 0.7
-    if legged := legged_adapter.task_of(env):
-        settings |= legged.settings
     if not found.has_servos:
         return settings
     trace = round(min(max(1 - found.dt / _TRACE_SECONDS, 0.85), 0.95), 2)
     batch = {"num_envs": 256, "rollout_steps": 20, "minibatches": 8, "epochs": 2}
-    return (
-        settings
-        | batch
-        | {"hidden_sizes": (128, 128), "activation": "swish", "gae_lambda": trace, "learning_rate": 2e-3}
-    )
+    settings |= batch | {"hidden_sizes": (128, 128), "activation": "swish", "gae_lambda": trace, "learning_rate": 2e-3}
+    legged = legged_adapter.task_of(env)
+    return settings | (legged.settings if legged else {})

@@ -1,5 +1,6 @@
 """The tasks for a robot's model file, under our protocol. They declare all that a trial would have to find."""
 
+import contextlib
 import math
 import sys
 from typing import TYPE_CHECKING
@@ -98,7 +99,8 @@ def maker(file: Source) -> Maker:
             unused.append("action_repeat")
         if unused:
             raise InputError(f"The option {unused[0]} {'does not go with' if task is Imitation else 'needs'} a motion.")
-        with file.project.reads.watching_mujoco(), file.project.reads.watching():
+        moved = contextlib.chdir(file.working_folder) if file.working_folder else contextlib.nullcontext()
+        with moved, file.project.reads.watching_mujoco(), file.project.reads.watching():
             source = task(file.path, **aliases.with_texts(own, file.project.relocate))
         return adapted(source, options)
 

@@ -95,7 +95,7 @@ class Imitation(Legged):
         rows = {name: text for name, text in super().understood().items() if name not in ("gait", "commands")}
         speed = np.linalg.norm(self.reference.qvel[:, :2], axis=1).mean()
         return rows | {
-            "clip": f"{self.clip}, {self.episode_length * PERIOD:.3g} s at {speed:.2f} m/s (option motion_fps)"
+            "clip": f"{self.clip}, {(len(self.reference) - 1) * PERIOD:.3g} s at {speed:.2f} m/s (option motion_fps)"
         }
 
     def reset(self, rng: Array) -> State:
@@ -134,7 +134,7 @@ class Imitation(Legged):
         return super().shown(state) | more
 
     def _of_the_clip(self, frame: Array) -> Physics:
-        qpos, qvel, _ = self.reference.at(frame)
+        qpos, qvel, _ = (x.astype(float) for x in self.reference.at(frame))
         return Physics(qpos, qvel, *jnp.zeros((2, len(qvel))))
 
     def _moment(self, before: Physics, data: Physics, info: Mapping[str, Array], action: Array) -> Moment:
