@@ -98,10 +98,11 @@ def _check_quaternions(robot: Robot, frames: Frames) -> None:
         qpos, some = _qpos(robot, frames), _sampled(frames)
         turns = Rotation.from_quat(frames.quaternions, scalar_first=frames.is_scalar_first)
         tilt = np.linalg.norm(turns.inv().apply([0, 0, -1]) - robot.down, axis=1)
-        moves = np.linalg.norm(_soles(robot, qpos[some + 1]) - _soles(robot, qpos[some]), axis=2)
-        return tilt.mean() + moves.min(axis=1).mean() * frames.fps / math.sqrt(GRAVITY * robot.height)
+        before, after = _soles(robot, qpos[some]), _soles(robot, qpos[some + 1])
+        slips = np.linalg.norm(after - before, axis=2)[np.arange(len(some)), (before + after)[..., 2].argmin(axis=1)]
+        return tilt.mean() + slips.mean() * frames.fps / math.sqrt(GRAVITY * robot.height)
 
-    if misfit(frames) > 0.1 + 1.5 * misfit(frames._replace(is_scalar_first=not frames.is_scalar_first)):
+    if misfit(frames) > 0.02 + 1.5 * misfit(frames._replace(is_scalar_first=not frames.is_scalar_first)):
         right, wrong = ("w, x, y, z", "x, y, z, w")[:: 1 if frames.is_scalar_first else -1]
         raise InputError(
             f"The trunk's quaternion seems to be in the order {wrong}, since the robot only stays on its feet that "

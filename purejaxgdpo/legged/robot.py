@@ -120,7 +120,7 @@ class Robot:
         if not self.terrain.is_flat:
             rows["terrain"] = f"{self.terrain.in_words()} (option terrain_height)"
         if names := self.names(self.held.joints):
-            rows["held still"] = f"{len(names)} other joints, from {names[0]} to {names[-1]}"
+            rows["held still"] = f"{len(names)} other joints, from {names[0]} to {names[-1]}" if names[1:] else names[0]
         notes = list(self.file.notes)
         is_unknown = np.isnan(servos.torque_limits(model, motors.joints, self.mass * GRAVITY * self.height))
         if is_unknown.any():

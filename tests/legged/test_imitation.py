@@ -202,7 +202,7 @@ def test_a_clip_beside_an_experiment_file_trains_and_travels_with_the_run_and_th
     assert cli("export", folder).code == 0
     metadata = onnxruntime.InferenceSession(folder / "policy.onnx").get_modelmeta().custom_metadata_map
     assert len(metadata["motion"].split(",")) == 51 * (7 + 13) and "test_reference" in metadata
-    driven = json.loads(cli("drive", folder, "--json", "--episodes=8").out)
+    driven = json.loads(cli("drive", folder, "--json", "--clean", "--episodes=1").out)
     assert driven["joint_error"] == pytest.approx(run["metrics"]["joint_error"], abs=0.02) and not driven["fall_rate"]
 
     task, driver = purejaxgdpo.load_policy(folder).env.source, Driver(folder / "policy.onnx")

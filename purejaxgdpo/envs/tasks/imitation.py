@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from mujoco.mjx._src import math
 
-from purejaxgdpo.envs.tasks.joystick import REACH, action_change, energy, foot_slip, torque
+from purejaxgdpo.envs.tasks.joystick import REACH, action_change, crowding, energy, foot_slip, torque
 from purejaxgdpo.envs.tasks.legged import Body, Ground, Legged, Physics, State
 from purejaxgdpo.legged import clips, robot
 from purejaxgdpo.legged.gaits import GRAVITY
@@ -44,7 +44,10 @@ def follow_feet(now: Moment) -> Array:
     ours, wanted = (
         jnp.column_stack([body.foot_places - body.data.qpos[:2], body.foot_heights]) for body in (now, now.wanted)
     )
-    return -jnp.mean(jnp.linalg.norm(ours - wanted, axis=1)) / now.robot.height
+    error = jnp.mean(jnp.linalg.norm(ours - wanted, axis=1)) / now.robot.height
+    if len(now.robot.feet) > 2:
+        return -error
+    return -error - jnp.maximum(crowding(now) - crowding(now.wanted), 0.0)
 
 
 def follow_trunk(now: Moment) -> Array:
@@ -88,8 +91,9 @@ class Imitation(Legged):
 
         self.episode_length = len(self.reference) - 1
         self.metric_units = {"joint_error": "rad", "tracking_error": "m/s", "power": "W"}
-        steps = 16_000_000 if len(found.feet) == 2 else 5_000_000
-        self.settings = {"total_steps": steps, "final_std": 0.05}
+        # The clip's own angles are a good start, which large steps would lose.
+        self.settings = {"initial_std": 0.4, "final_std": 0.05, "learning_rate": 7e-4, "num_envs": 512}
+        self.settings["total_steps"] = 24_000_000 if len(found.feet) == 2 else 5_000_000
 
     def understood(self) -> dict[str, str]:
         rows = {name: text for name, text in super().understood().items() if name not in ("gait", "commands")}

@@ -57,11 +57,15 @@ def gait(now: Moment) -> Array:
     error = jnp.mean(jnp.abs(errors)) / now.robot.gait.flat_lift
     if len(now.robot.feet) > 2:
         return -0.75 * error
-    # A biped would rather shuffle. It would also cross its legs, which pass through each other in training.
+    return -2.0 * error - crowding(now)  # A biped would rather shuffle.
+
+
+def crowding(now: Body) -> Array:
+    """How much too close a biped's feet are. It would cross its legs, which pass through each other in training."""
     sides = now.robot.gait.sides
     width = np.sign(sides) @ now.foot_places @ now.rotation[:2, 1]
     least_width = min(0.85 * np.ptp(sides), 0.3 * now.robot.height)
-    return -2.0 * error - 4.0 * jnp.maximum(least_width - width, 0.0) / now.robot.height
+    return 4.0 * jnp.maximum(least_width - width, 0.0) / now.robot.height
 
 
 def upright(now: Moment) -> Array:
