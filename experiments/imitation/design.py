@@ -36,7 +36,7 @@ def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
     yield "go2", table("gdpo", go2["robot"], 2, motion=go2["motion"])
     yield "go2-ppo", table("ppo", PUBLISHED, 2, **go2)
     yield "g1", table("gdpo", ROBOTS["g1"].path, 1, motion=CLIPS["g1"])
-    amp = table(AMP, f"{AMP}:make", 1, **go2, top_speed=0.5)
+    amp = table(AMP, f"{AMP}:make", 1, **go2, top_speed=0.5) | {"config": {"total_steps": 6_000_000}}
     yield "amp", amp
     yield "amp-fixed", amp | {"grid": {"style_weight": STYLE_WEIGHTS}}
 

@@ -19,12 +19,12 @@ ROWS = {  # The formulas were chosen on seed 100.
 
 
 def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
-    go2, berkeley, common = str(ROBOTS["go2"].path), str(ROBOTS["berkeley"].path), {"eval_episodes": driven.EPISODES}
-    stairs, two_seeds = {"terrain": "stairs"}, common | {"seeds": [0, 1]}
-    yield "go2-stairs", two_seeds | {"algorithm": "gdpo", "env": go2, "env_options": stairs}
+    go2, berkeley = str(ROBOTS["go2"].path), str(ROBOTS["berkeley"].path)
+    one_seed, two_seeds = ({"eval_episodes": driven.EPISODES, "seeds": seeds} for seeds in ([0], [0, 1]))
+    stairs, rough = {"terrain": "stairs"}, {"terrain": "rough"}
+    yield "go2-stairs", one_seed | {"algorithm": "gdpo", "env": go2, "env_options": stairs}
     yield "go2-stairs-ppo", two_seeds | {"algorithm": "ppo", "env": PUBLISHED, "env_options": stairs | {"robot": go2}}
-    rough = {"terrain": "rough"}
-    yield "berkeley-rough", common | {"algorithm": "gdpo", "env": berkeley, "env_options": rough, "seeds": [0]}
+    yield "berkeley-rough", one_seed | {"algorithm": "gdpo", "env": berkeley, "env_options": rough}
 
 
 def more_columns(name: str, folder: Folder) -> pd.DataFrame:

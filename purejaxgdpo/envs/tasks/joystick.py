@@ -141,10 +141,10 @@ class Joystick(Legged):
         self.critic_only += () if is_flat or height_scan else ("scan",)
         self.metric_units |= {"turning_error": "rad/s", "power": "W", "foot_clearance": "m", "speed": "m/s"}
         self.mirror = self._mirror()
-        steps = 20_000_000 if is_biped else 9_000_000  # Balancing takes longer to learn.
+        steps = 20_000_000 if is_biped else 9_000_000 if is_flat else 28_000_000
         self.settings = {"total_steps": steps, "initial_std": round(0.7 * REACH / self.reach, 2), "final_std": 0.05}
-        if not is_flat:  # Stumbles make the gradient noisy, and a fall begins long before it ends.
-            self.settings |= {"total_steps": 30_000_000, "num_envs": 512, "gamma": 0.99}
+        if is_biped or not is_flat:  # Stumbles make the gradient noisy, and a fall begins long before it ends.
+            self.settings |= {"num_envs": 512, "learning_rate": 1e-3, "gamma": 0.985}
 
     def reset(self, rng: Array) -> State:
         pose_key, phase_key, command_key, rng = jax.random.split(rng, 4)
