@@ -68,7 +68,7 @@ def test_a_new_field_is_a_flag(tmp_path):
     source = inspect.getsource(gdpo).replace("class Config:\n", "class Config:\n    passes: int = 1  # My help.\n")
     (tmp_path / "fork.py").write_text(source, "utf-8")
     assert "My help." in cli("train", tmp_path / "fork.py", "--help").out
-    flags = "--passes", "2", "--weighting", "fixed", "--out", tmp_path / "out"
+    flags = "--passes", "2", "--weighting", "fixed", "--group-weights", "task=1", "--out", tmp_path / "out"
     assert cli("train", tmp_path / "fork.py", *SMALL[2:], *flags).code == 0
     resolved = (tmp_path / "out" / "experiment.toml").read_text("utf-8")
     assert "passes = 2" in resolved and "safety" in resolved  # The copy keeps gdpo's presets.
