@@ -239,18 +239,24 @@ def test_side_terms_pull_with_any_kind_of_policy(env, settings):
 
 
 @pytest.mark.parametrize(
-    "env",
-    [probes.Shore, probes.Beacon, pytest.param(lambda: probes.Beacon(time=0.01), marks=pytest.mark.slow)],
-    ids=["a fall saves no time", "side terms lead", "side terms lead a clock"],
+    ("env", "steps", "seeds"),
+    [
+        pytest.param(probes.Shore, 200_000, 1, id="a fall saves no time"),
+        pytest.param(probes.Beacon, 200_000, 1, id="side terms lead"),
+        # A clock's critic error slows the lead: at 200,000 steps, under half of the seeds have arrived.
+        pytest.param(lambda: probes.Beacon(time=0.01), 1_000_000, 4, id="with a clock", marks=pytest.mark.slow),
+    ],
 )
-def test_a_far_goal_is_reached(env):
-    config, env = gdpo.Config(total_steps=200_000), env()
+def test_a_far_goal_is_reached(env, steps, seeds):
+    config, env = gdpo.Config(total_steps=steps), env()
 
+    @jax.jit
     def run(key):
         return envs.evaluate(env, gdpo.policy(config, env, gdpo.make_train(config, env)(key)[0]), key)
 
-    results = jax.jit(run)(jax.random.key(0))
-    assert results["goal_rate"] > 0.9 and results["fall_rate"] == 0
+    for seed in range(seeds):
+        results = run(jax.random.key(seed))
+        assert results["goal_rate"] > 0.9 and results["fall_rate"] == 0
 
 
 @pytest.mark.slow
