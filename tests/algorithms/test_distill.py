@@ -128,11 +128,12 @@ def test_a_new_critic_learns_before_the_students_policy_moves(teacher, algorithm
         cli("train", "distill", "--env", BOAT, "--teacher", teacher, *SIZES, *BLIND, "--out", tmp_path / "a").code == 0
     )
     words = ["--env", BOAT, "--init-from", tmp_path / "a", *SIZES, *BLIND, "--out", tmp_path / "b"]
-    assert "afresh" not in cli("train", algorithm, *words).err
+    # With a longer horizon the values are still growing when this short run ends, even from scratch.
+    assert "afresh" not in cli("train", algorithm, *words, "--gamma=0.9").err
     logged = pd.read_csv(tmp_path / "b" / "metrics.csv")
     waiting = logged.iloc[: (logged["kl"] > 1e-6).idxmax()]
     assert (waiting["critic_grad_norm"] > 0).sum() > 20
-    assert task_return(tmp_path / "b") > 0.98 * task_return(tmp_path / "a")
+    assert task_return(tmp_path / "b") > 1.02 * task_return(tmp_path / "a")
 
 
 @pytest.mark.slow
