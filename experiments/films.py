@@ -6,7 +6,7 @@ from pathlib import Path
 import driven
 import measured
 
-FILMS = {"stairs": ("terrain-go2-stairs", 0), "imitation": ("imitation-g1", 0)}  # A run folder, and an episode's seed.
+FILMS = {"stairs": ("terrain-go2-stairs", 3), "imitation": ("imitation-g1", 0)}  # A run folder, and an episode's seed.
 
 
 def main(runs: str = "runs/experiments") -> None:

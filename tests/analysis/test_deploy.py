@@ -2,6 +2,7 @@
 
 import importlib.util
 import shutil
+import subprocess
 
 import helpers
 import numpy as np
@@ -87,6 +88,14 @@ def test_a_film_moves(name, tmp_path):
         first = np.array(image.convert("L"))
         image.seek(image.n_frames - 1)
         assert (first[:, :400] != np.array(image.convert("L"))[:, :400]).any()  # The scene, not only the counters.
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="It needs ffmpeg.")
+def test_a_video_has_a_frame_for_the_reset_and_for_each_step(tmp_path):
+    film.write(random_policy(envs.make("gymnax/Pendulum-v1")), path := tmp_path / "-a.mp4", 5, 0, False)
+    decode = ["ffmpeg", "-i", path, "-f", "rawvideo", "-pix_fmt", "gray", "pipe:"]
+    frames = np.frombuffer(subprocess.run(decode, capture_output=True, check=True).stdout, np.uint8)
+    assert frames.size == 6 * 320 * 640 and np.median(frames) > 240 and frames.min() < 50
 
 
 def test_a_film_starts_at_the_reset():

@@ -31,6 +31,8 @@ class PhysicsScene:
         self.view = np.eye(3)
 
     def __call__(self, axis: Axes, step: int) -> None:
+        for drawn in list(axis.collections):  # `clear` would take longer than all the rest.
+            drawn.remove()
         clouds = self._placed(self.moved.poses[step])
         ghost = {} if self.moved.ghost is None else self._placed(self.moved.ghost[step])
         ghost = {geom: cloud for geom, cloud in ghost.items() if self.model.geom_bodyid[geom]}
@@ -39,7 +41,7 @@ class PhysicsScene:
             self._aim(moving)
         followed = slice(2 if self.moved.terrain.is_flat else 3)
         self.center[followed] += 0.3 * (moving.mean(axis=0) - self.center)[followed]
-        axis.add_collection(self._grid() if self.moved.terrain.is_flat else self._relief())
+        axis.add_collection(self._grid() if self.moved.terrain.is_flat else self._relief(), autolim=False)
 
         parts = [(cloud, self._color(self.model.geom_bodyid[geom]), _EDGE) for geom, cloud in clouds.items()]
         parts += [(cloud, *_GHOST) for cloud in ghost.values()]
@@ -50,7 +52,8 @@ class PhysicsScene:
                 outlines.append(seen[spatial.ConvexHull(seen).vertices])
                 faces.append(face)
                 edges.append(edge)
-        axis.add_collection(PolyCollection(outlines, facecolors=faces, edgecolors=edges, linewidths=0.8, zorder=3))
+        robot = PolyCollection(outlines, facecolors=faces, edgecolors=edges, linewidths=0.8, zorder=3)
+        axis.add_collection(robot, autolim=False)
         axis.set(xlim=(-1.25 * self.extent, 1.25 * self.extent), ylim=(-self.extent, self.extent), aspect="equal")
         axis.set_axis_off()
 
@@ -86,7 +89,7 @@ class PhysicsScene:
         normals = np.cross(tiles[:, 2] - tiles[:, 0], tiles[:, 3] - tiles[:, 1])
         light = np.clip(0.6 + 0.33 * normals @ [-0.45, -0.3, 0.85] / np.linalg.norm(normals, axis=1), 0.5, 1)
         colors = light[:, None] * [0.96, 0.98, 1]
-        return PolyCollection(list(self._seen(tiles)), facecolors=colors, edgecolors=0.96 * colors, linewidths=0.5)
+        return PolyCollection(self._seen(tiles), facecolors=colors, edgecolors=0.96 * colors, linewidths=0.5)
 
     def _color(self, body: int) -> str:
         """The ground, a target that the task places, a loose object, or the robot."""

@@ -15,7 +15,7 @@ from purejaxgdpo.envs import Env, bodies, wrappers
 from purejaxgdpo.envs.tasks import deep_sea_treasure, point_robot
 from purejaxgdpo.runner.evaluation.recorder import Recording
 
-Draw = Callable[[Axes, int], None]  # From the number of a step.
+Draw = Callable[[Axes, int], None]  # Replaces what the axis shows by a step, which it gets the number of.
 _BODY, _GROUND, _GOAL, _HAZARD = "#2f6fb5", "#c9ced6", "#2e9e5b", "#d1495b"
 
 
@@ -37,13 +37,21 @@ def of(recording: Recording) -> Draw:
         return jax.tree.map(lambda rows: rows[step], recording.states)
 
     if hasattr(source, "draw"):
-        return lambda axis, step: source.draw(axis, state(step))
+        return _afresh(lambda axis, step: source.draw(axis, state(step)))
     if known := _known(env):
-        return lambda axis, step: known(axis, wrappers.innermost(env), state(step))
+        return _afresh(lambda axis, step: known(axis, wrappers.innermost(env), state(step)))
     if moved := motion.of(recording):
         return PhysicsScene(moved)
     shape = getattr(wrappers.innermost(env).observation_shapes, "shape", ())
-    return lambda axis, step: _observation(axis, recording.next_observations[step], shape)
+    return _afresh(lambda axis, step: _observation(axis, recording.next_observations[step], shape))
+
+
+def _afresh(draw: Draw) -> Draw:
+    def clear_and_draw(axis: Axes, step: int) -> None:
+        axis.clear()
+        draw(axis, step)
+
+    return clear_and_draw
 
 
 def _frame(axis: Axes, x: tuple[float, float], y: tuple[float, float]) -> None:
