@@ -5,8 +5,6 @@ After each generation the worst quarter copies the best quarter, and changes the
 python examples/pbt.py
 """
 
-import os
-
 import jax
 import jax.numpy as jnp
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
@@ -15,8 +13,7 @@ import purejaxgdpo
 from purejaxgdpo import envs
 from purejaxgdpo.algorithms import gdpo
 
-if "JAX_NUM_CPU_DEVICES" not in os.environ:
-    jax.config.update("jax_num_cpu_devices", os.cpu_count())  # Without an accelerator, each core is a device.
+purejaxgdpo.use_all_cores()  # Without an accelerator, each core is a device.
 
 GENERATIONS = 10
 POPULATION = jax.device_count() * -(-8 // jax.device_count())  # At least 8, and as many on each device.

@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from purejaxgdpo.analysis.tidy import load_results
     from purejaxgdpo.runner.evaluation.trained import load_policy
     from purejaxgdpo.runner.scripts import preset, save
+    from purejaxgdpo.runner.training.hosts import use_all_cores
+    from purejaxgdpo.runner.training.spreading import spread
 
-__all__ = ["InputError", "load_policy", "load_results", "preset", "save", "trace"]
+__all__ = ["InputError", "load_policy", "load_results", "preset", "save", "spread", "trace", "use_all_cores"]
 
 # Imported late, so that `--help` need not wait for JAX.
 _LATE = {
@@ -19,7 +21,9 @@ _LATE = {
     "load_results": "analysis.tidy",
     "preset": "runner.scripts",
     "save": "runner.scripts",
+    "spread": "runner.training.spreading",
     "trace": "analysis.episodes.table",
+    "use_all_cores": "runner.training.hosts",
 }
 
 

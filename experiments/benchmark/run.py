@@ -21,6 +21,7 @@ def against_rejax(job: Work, on_cpu: bool) -> list[Contender]:
         *(spread if on_cpu and job.seeds > 1 else []),
         Contender("purejaxgdpo", job),
         Contender("make_train alone", job, "library"),
+        Contender("make_train, spread", job, "library", ["spread"]),
         Contender("matmul limit", job, "limits"),
     ]
 

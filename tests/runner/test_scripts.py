@@ -1,9 +1,13 @@
 """A script's own loop, presets and run folders, each held against the command line."""
 
 import json
+import os
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,6 +54,36 @@ def test_pieces_equal_the_whole_and_compile_once():
         jax.eval_shape(lambda: train.run(state, key, 6, 1))
     with pytest.raises(InputError, match="count decides a shape"):
         jax.eval_shape(train.run, state, key, 0, 3)
+
+
+def test_spread_runs_train_as_vmapped_ones_do(trained, tmp_path):
+    config, env, _, metrics = trained
+    states, spread = purejaxgdpo.spread(gdpo.make_train(config, env))(KEYS)
+    assert len(spread["kl"].sharding.device_set) == 3
+    np.testing.assert_allclose(spread["entropy"], metrics["entropy"], rtol=1e-3)
+    np.testing.assert_allclose(spread["return"], metrics["return"], rtol=1e-3)
+    purejaxgdpo.save(tmp_path / "run", config, env, states, spread)
+
+
+@pytest.mark.parametrize("runs", [1, 5, 8])
+def test_spread_takes_any_number_of_runs_and_its_own_results(runs):
+    product = purejaxgdpo.spread(lambda x, named: x * named["factor"])
+    rows, factors = np.arange(2.0 * runs).reshape(runs, 2), {"factor": np.arange(runs)}
+    np.testing.assert_array_equal(product(product(rows, factors), factors), rows * np.arange(runs)[:, None] ** 2)
+    for wrong in (2.0, np.ones(runs + 1)):
+        with pytest.raises(InputError, match="a row for each run"):
+            product(rows, {"factor": wrong})
+
+
+@pytest.mark.slow
+def test_a_script_gets_a_device_for_each_core_if_it_asks_in_time():
+    def run(*lines):
+        script = "\n".join(["import jax, purejaxgdpo", "from purejaxgdpo.algorithms import gdpo", *lines])
+        plain = {name: value for name, value in os.environ.items() if name != "JAX_NUM_CPU_DEVICES"}
+        return subprocess.run([sys.executable, "-c", script], env=plain, capture_output=True, text=True, check=False)
+
+    assert run("purejaxgdpo.use_all_cores()", "print(len(jax.devices('cpu')))").stdout == f"{joblib.cpu_count()}\n"
+    assert "right after the imports" in run("jax.devices()", "purejaxgdpo.use_all_cores()").stderr
 
 
 def test_a_script_trains_and_saves_what_the_command_line_does(trained, finished, tmp_path):

@@ -18,6 +18,7 @@ from jax.experimental import multihost_utils
 from jax.experimental.compilation_cache import compilation_cache
 
 from purejaxgdpo.core.contract import PyTree
+from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.kernels import machine
 from purejaxgdpo.runner.storage.folder import Folder, is_url
 
@@ -26,8 +27,7 @@ Result = TypeVar("Result")
 
 def configure() -> None:
     """One CPU device per core, and a persistent compilation cache, unless the environment says otherwise."""
-    if _chooses_cpu_devices():
-        jax.config.update("jax_num_cpu_devices", machine.cores())
+    use_all_cores()
     if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms.split(","):
         jax.config.update("jax_platforms", f"{platforms},cpu")  # The first stays the default. `doctor` needs both.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -35,6 +35,16 @@ def configure() -> None:
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     _replace_damaged_cache_entries()
+
+
+def use_all_cores() -> None:
+    """Make each CPU core a device, unless the environment gives their number. Call it before JAX computes anything."""
+    if not _chooses_cpu_devices():
+        return
+    try:
+        jax.config.update("jax_num_cpu_devices", machine.cores())
+    except RuntimeError as error:
+        raise InputError("JAX has already made its devices. Call use_all_cores() right after the imports.") from error
 
 
 def _chooses_cpu_devices() -> bool:

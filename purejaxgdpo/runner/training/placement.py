@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ from purejaxgdpo.core import devices
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.runner.experiment.plan import Run
 
+Rows = TypeVar("Rows", np.ndarray, jax.Array)
 RUNS = "runs"
 # An accelerator steps thousands of environments in the time of one, so splitting fewer only adds communication.
 _ENVS_WORTH_A_CORE, _ENVS_WORTH_AN_ACCELERATOR = 512, 4096
@@ -34,9 +36,13 @@ class Placement:
         grid = np.array(jax.devices()[: self.run_devices * self.split]).reshape(self.run_devices, self.split)
         return Mesh(grid, (RUNS, devices.AXIS))
 
+    def padded(self, array: Rows) -> Rows:
+        """An array that has a row for each run, with one for each place."""
+        return array[np.minimum(np.arange(self.width), len(array) - 1)]
+
     def put(self, array: np.ndarray, spec: PartitionSpec) -> jax.Array:
-        """Pad an array that has a row for each run, and send each device its part."""
-        padded = array[np.minimum(np.arange(self.width), len(array) - 1)]
+        """Send each device its part of an array that has a row for each run."""
+        padded = self.padded(array)
         return jax.make_array_from_callback(padded.shape, NamedSharding(self.mesh, spec), lambda index: padded[index])
 
 

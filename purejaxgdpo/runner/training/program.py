@@ -58,11 +58,15 @@ def run_inputs(runs: Sequence[Run], placement: Placement) -> Inputs:
     return jax.tree.map(lambda rows: placement.put(rows, BY_RUN), Inputs(configs, seeds, env_floats))
 
 
-def compile_soon(lowered: Lowered, **cpu_options: str | int) -> Future:
-    """Compile in the background, while the next function is traced. The user's XLA_FLAGS go over our options."""
+def compiler_options(**cpu_options: str | int) -> dict[str, Any]:
+    """The user's XLA_FLAGS go over ours."""
     wanted = CPU_OPTIONS | cpu_options if jax.default_backend() == "cpu" else {}
-    options = {name: value for name, value in wanted.items() if name not in os.environ.get("XLA_FLAGS", "")}
-    return jax_helpers.in_background(lowered.compile, options)
+    return {name: value for name, value in wanted.items() if name not in os.environ.get("XLA_FLAGS", "")}
+
+
+def compile_soon(lowered: Lowered, **cpu_options: str | int) -> Future:
+    """Compile in the background, while the next function is traced."""
+    return jax_helpers.in_background(lowered.compile, compiler_options(**cpu_options))
 
 
 @contextlib.contextmanager
