@@ -20,6 +20,10 @@ _MOST_TURNED = 6
 
 @matplotlib.rc_context(FOR_PAPERS)
 def write_figure(figure: Figure, path: Path) -> None:
+    """The layout is worked out once, since that takes longer than a drawing, and then kept for every later one."""
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
+        figure.set_layout_engine(None)
     figure.savefig(path)
 
 
