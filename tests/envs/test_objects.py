@@ -229,4 +229,4 @@ def test_a_traced_model_keeps_the_kernel():
 
     speeds = jax.jit(jax.vmap(vertical_speed))(jnp.array([-1.0, -21.0]))
     assert has_kernel == [True]
-    assert speeds[0] - speeds[1] == pytest.approx(20 * env.source.dt, rel=1e-2)  # In free fall.
+    assert speeds[0] - speeds[1] == pytest.approx(20 * float(env.source.dt), rel=1e-2)  # In free fall.
