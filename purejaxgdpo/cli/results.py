@@ -90,7 +90,7 @@ class Export:
 
 
 def show_training(summary: Summary, folder: Folder) -> None:
-    from purejaxgdpo.analysis import curves, diagnosis, results
+    from purejaxgdpo.analysis import curves, diagnosis, files, results
 
     methods, plot = results.load([folder.path]), folder.path / "curves.png"
     findings = diagnosis.diagnose(methods)
@@ -105,11 +105,11 @@ def show_training(summary: Summary, folder: Folder) -> None:
         f"after {summary['compile_seconds']:.0f} s of compiling."
     )
     with paths.writing(plot, "train") as draft:
-        curves.learning_curves(methods).savefig(draft)
+        files.write_figure(curves.learning_curves(methods), draft)
     print(f"Learning curves: {plot}")
     if automatic := [x for x in methods if x.config.get("weighting") == "auto" or x.targets]:
         with paths.writing(folder.path / "weights.png", "train") as draft:
-            curves.weight_curves(automatic).savefig(draft)
+            files.write_figure(curves.weight_curves(automatic), draft)
         print(f"Weights: {folder.path / 'weights.png'}")
     print("Diagnosis:" if findings else "Diagnosis: no known symptom.")
     for method in [] if findings else methods[:_MOST_FINDINGS]:

@@ -89,7 +89,7 @@ class PhysicsScene:
         normals = np.cross(tiles[:, 2] - tiles[:, 0], tiles[:, 3] - tiles[:, 1])
         light = np.clip(0.6 + 0.33 * normals @ [-0.45, -0.3, 0.85] / np.linalg.norm(normals, axis=1), 0.5, 1)
         colors = light[:, None] * [0.96, 0.98, 1]
-        return PolyCollection(self._seen(tiles), facecolors=colors, edgecolors=0.96 * colors, linewidths=0.5)
+        return PolyCollection(list(self._seen(tiles)), facecolors=colors, edgecolors=0.96 * colors, linewidths=0.5)
 
     def _color(self, body: int) -> str:
         """The ground, a target that the task places, a loose object, or the robot."""
