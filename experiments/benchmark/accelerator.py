@@ -16,11 +16,13 @@ from contenders import HERE, Contender, measure
 from work import Work
 
 GO1 = "playground/Go1JoystickFlatTerrain"
+MODEL_FILE = str(HERE.parents[1] / "examples" / "quadruped" / "quadruped.xml")
 # Each row's work, its peer, and its share of the time. Most of that goes on compiling.
 ROWS = {
     "cartpole": (Work("gymnax/CartPole-v1", 1024, 4, 128, 4, 200), "rejax", 2),
     "ant": (Work("brax/ant", 1, 4096, 32, 16, 80), "brax", 3),
     "go1": (Work(GO1, 1, 4096, 20, 16, 32), "brax", 4),
+    "model-file": (Work(MODEL_FILE, 1, 4096, 20, 16, 32), "brax", 3),
 }
 FIGURES = ("steps_per_second", "ratio", "compile_seconds", "process_seconds", "peak_gb", "final_return")
 

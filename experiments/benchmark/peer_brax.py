@@ -26,10 +26,12 @@ if job.env.startswith("brax/"):
     wrap, inputs = envs.training.wrap, {}
 else:
     from mujoco_playground import wrapper
+    from summed import Summed
 
     import purejaxgdpo.envs
 
-    env = purejaxgdpo.envs.make(job.env, kernel=False).source  # Playground's own object, loaded with no download.
+    env = purejaxgdpo.envs.make(job.env, kernel=False).source  # The task's own object, loaded with no download.
+    env = env if job.env.startswith("playground/") else Summed(env)
     wrap, inputs = wrapper.wrap_for_brax_training, {"value_obs_key": "privileged_state"}
 marks: list[tuple[float, int]] = []
 began = time.monotonic()
