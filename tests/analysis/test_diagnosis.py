@@ -78,7 +78,7 @@ def fine_tunings(tmp_path_factory):
 def test_lagging_statistics_a_climbing_kl_and_a_collapse(fine_tunings):
     found = {name: symptoms(folder) for name, folder in fine_tunings.items()}
     assert not found["gently"]
-    assert ("group effort", "its normalised deviation is far from 1") in found["rescaled"]
+    assert ("group energy", "its normalised deviation is far from 1") in found["rescaled"]
     assert {("the policy", "the KL climbs"), ("the return", "it collapses in the first updates")} <= found["harshly"]
 
 
@@ -161,8 +161,9 @@ def test_a_goal_that_is_never_reached_is_named_and_auto_reaches_it(tmp_path, opt
 
 @pytest.mark.slow
 def test_a_hopper_that_stands_is_named_and_one_that_hops_is_not(tmp_path, optimised):
-    text = 'env = "task/hopper-velocity"\nconfig = { total_steps = 2_000_000, reward_weights = { energy = 100 } }'
-    standing, hopping = (sweep(tmp_path, f"algorithm = '{name}'\n{text}", name)[0] for name in ("ppo", "gdpo"))
+    text = 'env = "task/hopper-velocity"\nconfig.total_steps = 2_000_000'
+    standing, _ = sweep(tmp_path, f"algorithm = 'ppo'\n{text}\nconfig.reward_weights.energy = 100", "ppo")
+    hopping, _ = sweep(tmp_path, f"algorithm = 'gdpo'\n{text}", "gdpo")
     errors = [summary(x)["runs"][0]["metrics"]["tracking_error"] for x in (standing, hopping)]
     assert errors[0] > 1.1 and errors[1] < 0.8
     assert ("term tracking", STANDING) in symptoms(standing) and summary(hopping)["diagnosis"] == []

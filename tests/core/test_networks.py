@@ -171,6 +171,7 @@ def test_a_kl_target_is_held_from_a_rate_that_is_too_high_or_too_low():
 @pytest.mark.slow
 @pytest.mark.parametrize(("memory", "solved"), [("gru", True), ("none", False)])
 def test_memory_chain_needs_the_gru(memory, solved, tmp_path, optimised):
-    words = ["--env", "MemoryChain-bsuite", "--total-steps=1e5", "--memory-size=16", "--memory", memory]
+    words = ["--env", "MemoryChain-bsuite", "--total-steps=1e5", "--memory", memory]
+    words += ["--memory-size=16"] * (memory == "gru")
     assert cli("train", "gdpo", *words, "--eval-episodes=256", "--out", tmp_path).code == 0
     assert mean_return(tmp_path) > 0.95 if solved else abs(mean_return(tmp_path)) < 0.3
