@@ -12,11 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from contenders import HERE, Contender, measure
+from contenders import HERE, MODEL_FILE, Contender, measure
 from work import Work
 
 GO1 = "playground/Go1JoystickFlatTerrain"
-MODEL_FILE = str(HERE.parents[1] / "examples" / "quadruped" / "quadruped.xml")
 # Each row's work, its peer, and its share of the time. Most of that goes on compiling.
 ROWS = {
     "cartpole": (Work("gymnax/CartPole-v1", 1024, 4, 128, 4, 200), "rejax", 2),

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import work
 
 HERE = Path(__file__).resolve().parent
+MODEL_FILE = str(HERE.parents[1] / "examples" / "quadruped" / "quadruped.xml")
 _PEERS = {
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
     "brax": ["brax==0.14.2", "mujoco<4", "mujoco-mjx<4"],

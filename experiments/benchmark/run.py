@@ -8,7 +8,7 @@ from typing import Literal
 
 import pandas as pd
 import tyro
-from contenders import HERE, Contender, measure, python_for
+from contenders import HERE, MODEL_FILE, Contender, measure, python_for
 from work import Work
 
 CARTPOLE, GO1 = "gymnax/CartPole-v1", "playground/Go1JoystickFlatTerrain"
@@ -39,6 +39,11 @@ def physics(env: str, *options: str, engines: tuple[str, ...] = ("xla", "kernel"
     return [
         Contender(name, Work(env, 1, 128, 32, 1, 1), "physics", [name, *options], one_core=True) for name in engines
     ]
+
+
+def terrains(job: Work) -> list[Contender]:
+    kinds = ("flat", "rough", "stairs", "mixed")
+    return [Contender(kind, job, "physics", ["kernel", f"terrain={kind}"], one_core=True) for kind in kinds]
 
 
 def against_mjbatch(job: Work) -> list[Contender]:
@@ -76,6 +81,7 @@ SIZES = {
         "go1 on all cores": against_mjbatch(Work(GO1, 1, 1024, 32, 1, 1)),
         "panda physics": physics("playground/PandaPickCube"),
         "g1 physics": physics("playground/G1JoystickFlatTerrain"),
+        "terrain": terrains(Work(MODEL_FILE, 1, 128, 32, 1, 1)),
         "groups": groups(Work(f"{HERE / 'many_terms.py'}:ManyTerms", 2, 128, 32, 8, 244)),
         "scaling": scaling(Work(CARTPOLE, 2, 128, 32, 8, 40)),
     },
