@@ -71,6 +71,12 @@ class Robot:
         return np.array([foot.radius for foot in self.feet for _ in foot.spheres])
 
     @functools.cached_property
+    def foot_width(self) -> float:
+        """Of the widest one, from left to right while it stands."""
+        data = shapes.posed(self.file.model, self.full_pose)
+        return float(max(np.ptp(foot.centres(data)[:, 1]) + 2 * foot.radius for foot in self.feet))
+
+    @functools.cached_property
     def joints(self) -> list[int]:
         """All its hinges and slides, in the model's order."""
         model = self.file.model

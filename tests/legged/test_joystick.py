@@ -144,3 +144,15 @@ def test_a_quadruped_learns_to_walk_from_its_file_and_walks_in_plain_mujoco(tmp_
     variables = {}
     exec(loop.replace("runs/mine", str(tmp_path)).replace("scene.xml", str(file)), variables)
     assert variables["data"].qpos[0] == pytest.approx(0.5 * 5, rel=0.3)
+
+
+@pytest.mark.parametrize(("sole", "is_crowded"), [(0.08, False), (0.18, True)])
+def test_a_biped_with_wide_soles_must_keep_its_feet_further_apart(tmp_path, sole, is_crowded):
+    """Its feet are 20 cm apart, which leaves a gap of 12 cm or 2 cm."""
+    (file := tmp_path / "biped.urdf").write_text(walker([0]).replace("0.16 0.08", f"0.2 {sole}"))
+    task = joystick.Joystick(file)
+    assert task.robot.foot_width == pytest.approx(sole, abs=0.015)
+    standing = task.reset(KEY)
+    standing = standing.replace(data=standing.data.replace(qpos=jnp.asarray(task.robot.pose)))
+    now = task._moment(standing.data, standing.data, standing.info, standing.info["last_action"])
+    assert (joystick.crowding(now) > 0) == is_crowded

@@ -64,7 +64,7 @@ def crowding(now: Body) -> Array:
     """How much too close a biped's feet are. It would cross its legs, which pass through each other in training."""
     sides = now.robot.gait.sides
     width = np.sign(sides) @ now.foot_places @ now.rotation[:2, 1]
-    least_width = min(0.85 * np.ptp(sides), 0.3 * now.robot.height)
+    least_width = max(min(0.85 * np.ptp(sides), 0.3 * now.robot.height), 1.35 * now.robot.foot_width)
     return 4.0 * jnp.maximum(least_width - width, 0.0) / now.robot.height
 
 
