@@ -51,7 +51,15 @@ def test_a_urdf_trains_exports_and_drives_without_jax(exported):
 
     program = "import sys; sys.modules['jax'] = None; from purejaxgdpo.cli import entry; entry.main()"
     printed = subprocess.check_output([sys.executable, "-c", program, "drive", folder, "--json", "--episodes=4"])
-    assert json.loads(printed)["fall_rate"] == 1  # It has learned nothing.
+    figures = json.loads(printed)
+    assert figures["tracking_error"] == pytest.approx(figures["standing_error"], abs=0.05)  # It has learned nothing.
+
+
+def test_drive_counts_a_fall_only_when_the_robot_topples(exported):
+    driver = Driver(exported[0] / "policy.onnx")
+    assert driver.measure(2, 0, is_clean=True)["fall_rate"] == 0
+    driver.controller = driver.controller._replace(push=3.0, push_interval=10)
+    assert driver.measure(2, 0, is_clean=False)["fall_rate"] == 1
 
 
 def test_drive_says_what_it_lacks(exported, finished, tmp_path):
