@@ -2,15 +2,16 @@
 
 import measured
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from study import design, tables
-
-from purejaxgdpo.analysis import curves
 
 IMAGES = measured.HERE.parent / "docs" / "images"
 
 
 def behaviour() -> Figure:
-    figure, axes = curves.panels(len(tables.WALKING), "A dot is a run. Lower left is better, and a cross mostly falls")
+    figure = Figure(figsize=(3.4 * len(tables.WALKING), 3.8), dpi=110, layout="constrained")
+    figure.suptitle("A dot is a run. Lower left is better, and a cross mostly falls", fontsize=11)
+    axes = figure.subplots(1, len(tables.WALKING))
     colors = {"PPO, each setting of the search": "0.6", tables.TUNED: "C0", "gdpo": "C1"}
     for axis, name in zip(axes, tables.WALKING, strict=True):
         found = tables.methods(name)
@@ -20,7 +21,10 @@ def behaviour() -> Figure:
                 axis.plot(same[tables.POWER], same[design.ERROR], "x" if falls else "o", color=color, markersize=4)
         axis.axhline(design.ROBOTS[name].standing_error / 2, color="black", linestyle="--", linewidth=0.8)
         axis.set(title=name, xlabel="power, W", ylabel="tracking error, m/s", xlim=(0, None), ylim=(0, None))
-    curves.legend(figure, colors)
+        axis.grid(alpha=0.25)
+        axis.spines[["top", "right"]].set_visible(False)
+    keys = [Line2D([], [], color=color) for color in colors.values()]
+    figure.legend(keys, list(colors), loc="outside lower center", ncols=len(colors), frameon=False, fontsize=9)
     return figure
 
 

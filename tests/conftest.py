@@ -91,8 +91,11 @@ def browse():
         flags = ["--disable-background-networking", "--enable-unsafe-swiftshader"]
         browser = playwright.chromium.launch(executable_path=chromium, args=flags)
 
-        def opened(path, width=1280, scheme="light"):
-            page = browser.new_page(offline=True, viewport={"width": width, "height": 800}, color_scheme=scheme)
+        def opened(path, width=1280, scheme="light", first_script=""):
+            """A narrow window is a phone's, with touch."""
+            device = {"viewport": {"width": width, "height": 800}, "has_touch": width < 600, "is_mobile": width < 600}
+            page = browser.new_page(offline=True, color_scheme=scheme, **device)
+            page.add_init_script(first_script or ";")
             page.set_default_timeout(90_000)
             page.on("pageerror", lambda error: trouble.append(error))
             page.on("request", lambda request: request.url.startswith("http") and trouble.append(request.url))

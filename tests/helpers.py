@@ -83,6 +83,19 @@ def wait_for(condition, process):
         time.sleep(0.002)
 
 
+def swipe(page, x, y, right=0, down=0):
+    """Drag a finger over a page, as a phone's screen reports it."""
+    screen = page.context.new_cdp_session(page)
+    for step in range(11):
+        finger = {"x": x + right * step / 10, "y": y + down * step / 10}
+        screen.send(
+            "Input.dispatchTouchEvent", {"type": "touchMove" if step else "touchStart", "touchPoints": [finger]}
+        )
+    page.wait_for_timeout(200)  # A finger that rests before it lifts starts no fling.
+    screen.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    page.wait_for_timeout(200)
+
+
 def summary(folder):
     return json.loads((folder / "summary.json").read_text("utf-8"))
 

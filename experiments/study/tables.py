@@ -57,8 +57,13 @@ def _cell(values: pd.Series, digits: int) -> str:
     """The interquartile mean with its interval or, with too few seeds for one, each seed."""
     if len(values) < statistics.FEWEST_SEEDS:
         return ", ".join(f"{x:z,.{digits}f}" for x in values).replace("-", "−") or "not run"
-    value, _, high = statistics.interquartile_mean(values.to_numpy())
-    return _text(value, high - value, digits)
+    estimate = statistics.interquartile_mean(values.to_numpy())
+    return _text(estimate.value, _margin(estimate), digits)
+
+
+def _margin(estimate: statistics.Estimate) -> float:
+    """The longer side of its interval."""
+    return max(estimate.high - estimate.value, estimate.value - estimate.low)
 
 
 def _returns(robot: Robot, runs: pd.DataFrame) -> pd.Series:
@@ -116,7 +121,7 @@ def share(robot: Robot, ours: pd.DataFrame, theirs: pd.DataFrame) -> tuple[float
     rises = (_returns(robot, runs).to_numpy() - random_return(robot.env) for runs in (ours, theirs))
     a, b = map(statistics.interquartile_mean, rises)
     ratio = a.value / b.value
-    return 100 * ratio, 100 * np.hypot(a.high - a.value, ratio * (b.high - b.value)) / abs(b.value)
+    return 100 * ratio, 100 * np.hypot(_margin(a), ratio * _margin(b)) / abs(b.value)
 
 
 def returns() -> pd.DataFrame:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from purejaxgdpo.analysis.results import Method
-from purejaxgdpo.envs import task_terms
 
 Hits = Iterator[tuple[str, int]]
 Entry = Mapping[str, Any]  # A run's in summary.json.
@@ -49,12 +48,18 @@ def is_unfound(method: Method) -> bool:
     return not any(any(_has_paid(term, method)) for term in method.task_terms)
 
 
+def _sounds_like_an_aim(term: str) -> bool:
+    from purejaxgdpo.envs import task_terms  # Late, since reading tables needs no JAX.
+
+    return task_terms.sounds_like_an_aim(term)
+
+
 def never_pays(entry: Entry, method: Method) -> Iterator[Hit]:
     """A term of a named task that ends at 0. One that was ever below 0 is a cost that is now avoided."""
     for term in entry["task"]["terms"] if method.side_terms else ():
         if method.weights[term] > 0 and entry["rewards"][term] == 0:
             was_bonus, was_cost = _has_paid(term, method)
-            if not was_cost and (was_bonus or is_unfound(method) or task_terms.sounds_like_an_aim(term)):
+            if not was_cost and (was_bonus or is_unfound(method) or _sounds_like_an_aim(term)):
                 yield Hit(f"term {term}", f"it is 0 in all {entry['episodes']} episodes")
 
 
@@ -86,9 +91,8 @@ def _stretches(run: pd.DataFrame, method: Method) -> pd.DataFrame:
     """Episodes pooled into stretches: the mean `task`, length, falls and weighted terms, by each one's last step."""
     ended = run.reindex(columns=[*method.returns, "episode_length", "fall_rate", "episodes"]).dropna()
     ended["task"] = method.task_curve(ended)
-    for term in method.objectives:
-        ended[f"rewards/{term}"] *= method.weights[term]
-    return _pooled(ended)
+    weights = {f"rewards/{term}": x for term, x in method.weights.items() if term != method.program["remainder"]}
+    return _pooled(ended * [weights.get(column, 1.0) for column in ended])
 
 
 def _pooled(ended: pd.DataFrame) -> pd.DataFrame:

@@ -7,9 +7,10 @@ from typing import Any
 
 import matplotlib
 import pandas as pd
-from matplotlib.figure import Figure
 
 from purejaxgdpo.analysis import latex
+from purejaxgdpo.analysis.plots import drawing
+from purejaxgdpo.analysis.plots.chart import Chart
 from purejaxgdpo.analysis.statistics import Estimate
 
 FIGURES, TABLES = (".png", ".pdf", ".svg"), (".csv", ".md", ".tex")
@@ -18,13 +19,14 @@ FOR_PAPERS: Any = {"pdf.fonttype": 42}  # Publishers refuse matplotlib's usual T
 _MOST_TURNED = 6
 
 
-@matplotlib.rc_context(FOR_PAPERS)
-def write_figure(figure: Figure, path: Path) -> None:
-    """The layout is worked out once, since that takes longer than a drawing, and then kept for every later one."""
-    if layout := figure.get_layout_engine():
-        layout.execute(figure)
-        figure.set_layout_engine(None)
-    figure.savefig(path)
+@matplotlib.rc_context(FOR_PAPERS | drawing.PLAIN_TEXT)
+def write_figure(chart: Chart, *paths: Path) -> None:
+    """In the format of each path."""
+    figure = drawing.figure(chart)
+    for path in paths:
+        # The usual compression of a PNG file takes half as long as its drawing, to save a few percent.
+        options: Any = {"pil_kwargs": {"compress_level": 3}} if path.suffix.lower() == ".png" else {}
+        figure.savefig(path, **options)
 
 
 def write_table(rows: Rows, path: Path) -> None:
@@ -61,7 +63,7 @@ def shown(value: object) -> str:
         interval = "" if pd.isna(value.low) else f" [{shown(value.low)}, {shown(value.high)}]"
         return shown(value.value) + interval
     if value is None or isinstance(value, float):
-        return "–" if pd.isna(value) else f"{value:.0f}" if 1e4 <= abs(value or 0) < 1e9 else f"{value:.4g}"
+        return "–" if pd.isna(value) else f"{value:.0f}" if 1e4 <= abs(value or 0) < 1e9 else f"{value:z.4g}"
     return {True: "yes", False: "no"}[value] if isinstance(value, bool) else str(value)
 
 

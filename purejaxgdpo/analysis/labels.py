@@ -23,7 +23,8 @@ def folder_names(given: Mapping[Path, str | None]) -> dict[Path, str]:
     def shortest(path: Path) -> str:
         others = [own for other, own in parts.items() if other != path]
         ends = (parts[path][-count:] for count in range(1, len(parts[path]) + 1))
-        return "/".join(next((x for x in ends if all(own[-len(x) :] != x for own in others)), parts[path]))
+        free = (end for end in ends if "/".join(end) not in given.values())
+        return "/".join(next((x for x in free if all(own[-len(x) :] != x for own in others)), parts[path]))
 
     return {path: name or shortest(path) for path, name in given.items()}
 

@@ -6,25 +6,31 @@ from collections.abc import Sequence
 import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
-_CHARACTERS = 62  # What fits the 345 pt of an article's line, with digits 5 pt wide and some to spare.
-_MOST_COLUMNS, _MOST_LINES = 4, 40
+# Widths are in digits, which have 5 pt.
+_LINE = 66  # What fits the 345 pt of an article's line, with some to spare.
+_PADDING = 2.5  # Of each column.
+_WIDEST_WORD = 36  # A wider one would leave no room for a figure beside it.
+_NARROWEST = 12
+_MOST_LINES = 40
 
 
 def tables(text: pd.DataFrame, keys: int) -> str:
-    """One plain table if that fits. Otherwise its cells wrap, and it is cut into parts that repeat `keys` columns."""
-    cells = [list(map(str, text.columns)), *text.to_numpy().tolist()]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    is_narrow = sum(widths) + 2.5 * len(widths) <= _CHARACTERS
-    keys = min(keys, 2)
-    others, room = list(range(keys, len(widths))), len(widths) if is_narrow else _MOST_COLUMNS + 1 - keys
-    count = max(1, -(-len(others) // room))
+    """One plain table if that fits. Otherwise it is cut into parts that repeat `keys` columns, and its cells wrap.
+
+    Cells wrap only between words, so a part takes as many columns as have room for their longest words.
+    """
+    header, *rows = cells = [list(map(str, text.columns)), *text.to_numpy().tolist()]
+    columns = list(zip(*cells, strict=True))
+    full = [max(map(_width, column)) for column in columns]
+    if _fits(full):
+        return "\\par\\medskip\n".join(_tabular(header, page, None) for page in _pages(rows, None))
+
+    least = [_least_width(column) for column in columns]
     parts = []
-    for part in range(count):
-        shown = [*range(keys), *others[part * len(others) // count : (part + 1) * len(others) // count]]
-        sizes = [min(max(widths[column], 14), 24) for column in shown]
-        shares = None if is_narrow else [size / sum(sizes) for size in sizes]
-        header, *rows = [[row[column] for column in shown] for row in cells]
-        parts += [_tabular(header, page, shares) for page in _pages(rows, shares)]
+    for shown in _parts(least, min(keys, 2)):
+        widths = _widths([least[column] for column in shown], [full[column] for column in shown])
+        own_header, *own_rows = [[row[column] for column in shown] for row in cells]
+        parts += [_tabular(own_header, page, widths) for page in _pages(own_rows, widths)]
     return "\\par\\medskip\n".join(parts)
 
 
@@ -32,31 +38,74 @@ def _width(cell: str) -> float:
     return sum(2 if x in "MW@%" else 1.6 if x.isupper() or x in "mw=+<>#&" or not x.isascii() else 1 for x in cell)
 
 
-def _room(share: float) -> float:
-    return share * _CHARACTERS - 3
+def _fits(widths: Sequence[float]) -> bool:
+    return sum(widths) + _PADDING * len(widths) <= _LINE
 
 
-def _pages(rows: Sequence[list[str]], shares: Sequence[float] | None) -> list[list[list[str]]]:
+def _least_width(column: Sequence[str]) -> float:
+    """That of its longest word, and more for a column of sentences."""
+    longest = max((_word_width(word) for cell in column for word in cell.split()), default=1)
+    full = max(map(_width, column))
+    return min(max(longest, min(full, _NARROWEST), min(full / 6, 2 * _NARROWEST)), _WIDEST_WORD)
+
+
+def _word_width(word: str) -> float:
+    """A minus sign is wider than the hyphen that stands for it."""
+    return _width(word) + 0.6 * word.count("-")
+
+
+def _parts(least: Sequence[float], keys: int) -> list[list[int]]:
+    """Each part's columns."""
+    parts = [list(range(keys))]
+    for column in range(keys, len(least)):
+        if len(parts[-1]) > keys and not _fits([least[x] for x in (*parts[-1], column)]):
+            parts.append(list(range(keys)))
+        parts[-1].append(column)
+    return parts
+
+
+def _widths(least: Sequence[float], full: Sequence[float]) -> list[float]:
+    """What is left of the line goes to the columns that wrap. If even their words don't fit, the widest give way."""
+    room = _LINE - _PADDING * len(least)
+    if sum(least) > room:
+        cap = next(cap for cap in range(_WIDEST_WORD, 0, -1) if sum(min(x, cap) for x in least) <= room)
+        return [min(x, cap) for x in least]
+    wanted = [max(0.0, most - fewest) for fewest, most in zip(least, full, strict=True)]
+    granted = min(1.0, (room - sum(least)) / (sum(wanted) or 1))
+    return [fewest + granted * more for fewest, more in zip(least, wanted, strict=True)]
+
+
+def _lines(cell: str, width: float) -> Sequence[str]:
+    """An interval that has no room beside its value goes below it."""
+    estimate = re.fullmatch(r"(\S+) (\[\S+, \S+\])", cell)
+    return estimate.groups() if estimate and _width(cell) > width else [cell]
+
+
+def _height(cell: str, width: float) -> int:
+    return sum(1 + int(_width(line) / (width + 1)) for line in _lines(cell, width))
+
+
+def _pages(rows: Sequence[list[str]], widths: Sequence[float] | None) -> list[list[list[str]]]:
     pages: list[list[list[str]]] = [[]]
     lines = 0
     for row in rows:
-        wrapped = (1 + int(_width(x) / _room(share)) for x, share in zip(row, shares or (), strict=False))
+        wrapped = (_height(cell, width) for cell, width in zip(row, widths or (), strict=False))
         if (lines := lines + (height := max(wrapped, default=1))) > _MOST_LINES:
             pages, lines = [*pages, []], height
         pages[-1].append(row)
     return pages
 
 
-def _tabular(header: Sequence[str], rows: Sequence[Sequence[str]], shares: Sequence[float] | None) -> str:
+def _tabular(header: Sequence[str], rows: Sequence[Sequence[str]], widths: Sequence[float] | None) -> str:
     def line(row: Sequence[str]) -> str:
-        if shares:
-            wrapped = (r"\raggedright " + _breakable(x, _room(share)) for x, share in zip(row, shares, strict=True))
+        if widths:
+            wrapped = (_paragraph(cell, width) for cell, width in zip(row, widths, strict=True))
             return " & ".join(wrapped) + r" \tabularnewline"
         # The braces keep a first [ or * from being read as an argument of the line break before it.
         return " & ".join("{}" * x.startswith(("[", "*")) + _text(x) for x in row) + r" \\"
 
-    sized = (rf"p{{\dimexpr{share - 0.001:.3f}\linewidth-2\tabcolsep}}" for share in shares or ())
-    columns = "".join(sized) or "l" * len(header)
+    shares = ((width + _PADDING) / _LINE - 0.001 for width in widths or ())
+    columns = "".join(rf"p{{\dimexpr{share:.3f}\linewidth-2\tabcolsep}}" for share in shares) or "l" * len(header)
     start = rf"\noindent\begin{{tabular}}{{{columns}}}"
     body = [start, r"\toprule", line(header), r"\midrule", *map(line, rows), r"\bottomrule", r"\end{tabular}%"]
     return "\n".join(body) + "\n"
@@ -67,13 +116,19 @@ def _text(cell: str) -> str:
     return re.sub(r"(?<![^\s\[}])-(?=\d)", "$-$", escaped.replace("|", r"\textbar{}").replace("--", "-{}-"))
 
 
-def _breakable(cell: str, room: float) -> str:
-    """A word that is wider than the `room` may break after a sign, and where that is not enough, anywhere."""
+def _paragraph(cell: str, width: float) -> str:
+    lines = (" ".join(_word(word, width) for word in line.split()) for line in _lines(cell, width))
+    return r"\raggedright " + r"\newline ".join(lines)
 
-    def pieces(word: str) -> list[str]:
-        if _width(word) <= room or re.fullmatch(r"[-\d.,e+\[\]]+", word):
-            return [word]
-        parts = re.findall(r"[^_/.=,-]*[_/.=,-]|[^_/.=,-]+", word)
-        return [piece for part in parts for piece in ([part] if _width(part) <= room else part)]
 
-    return " ".join(r"\allowbreak{}".join(map(_text, pieces(word))) for word in cell.split())
+def _word(word: str, width: float) -> str:
+    """In boxes, which TeX can't hyphenate."""
+    return r"\allowbreak{}".join(rf"\mbox{{{_text(piece)}}}" for piece in _pieces(word, width))
+
+
+def _pieces(word: str, width: float) -> list[str]:
+    """A name that is wider than its column breaks after a sign, and only where that is not enough, anywhere."""
+    if _width(word) <= width or re.fullmatch(r"[-\d.,e+\[\]]+", word):
+        return [word]
+    parts = re.findall(r"[^_/=,]*[_/=,]|[^_/=,]+", word)
+    return [piece for part in parts for piece in ([part] if _width(part) <= width else part)]

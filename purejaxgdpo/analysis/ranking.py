@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from purejaxgdpo.analysis import statistics
+from purejaxgdpo.analysis import ranges, statistics
 from purejaxgdpo.analysis.results import Method
 
 TASK, NATIVE = "task's return", "return"
@@ -26,7 +26,19 @@ class Yardstick(NamedTuple):
         return sum(x * method.final[f"rewards/{term}"] for term, x in self.weights.items()).dropna()  # type: ignore[union-attr]
 
     def estimate(self, method: Method) -> statistics.Estimate:
-        return statistics.interquartile_mean(self.scores(method).to_numpy())
+        return statistics.interquartile_mean(self.scores(method), ranges.of_sum(method, self._columns(method)))
+
+    def curve(self, method: Method) -> pd.Series:
+        """Over training, by run and step."""
+        weights = pd.Series(self._columns(method))
+        return (method.curves.reindex(columns=weights.index) @ weights).dropna()
+
+    def _columns(self, method: Method) -> dict[str, float]:
+        """Those that it sums, with their weights."""
+        if self.title == NATIVE:
+            return {"return": 1.0}
+        weights = self.weights or {term: x for term, x in method.weights.items() if term in method.task_terms}
+        return {f"rewards/{term}": weight for term, weight in weights.items()}
 
 
 def yardstick(methods: Sequence[Method]) -> Yardstick:

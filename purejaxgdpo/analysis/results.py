@@ -1,6 +1,7 @@
 """Run folders as methods to compare. A method is one setting of the grid, with all of its seeds."""
 
 import contextlib
+import functools
 import io
 import itertools
 from collections import Counter
@@ -14,7 +15,7 @@ import pandas as pd
 
 from purejaxgdpo.analysis import labels, spreadsheets
 from purejaxgdpo.core.errors import InputError, plain
-from purejaxgdpo.core.settings import Point, Target
+from purejaxgdpo.core.settings import Point, Target, dotted
 from purejaxgdpo.legged import is_model
 from purejaxgdpo.runner.storage import stored_settings
 from purejaxgdpo.runner.storage.folder import Folder, figures
@@ -46,13 +47,21 @@ class Method:
     entries: Sequence[Result] = ()  # Its runs' in summary.json, once it has finished.
     folder: Folder | None = None
     env_options: Mapping[str, Any] = field(default_factory=dict)  # Without the grid's.
-    is_trained: bool = True  # False for what only stands beside a training's own results.
+    seeds: Mapping[int, int] = field(default_factory=dict)  # By run, where they are known.
+    stands_beside: "Method | None" = None  # Set for what is no training's own result, such as another library's.
 
     def beside(self, sweep: str, label: str) -> "Method":
         """Another row for the same task, with no curves, limits or lost episodes yet."""
         nothing: Any = {"curves": self.curves.iloc[:0, :0], "invalid": self.invalid.iloc[:0], "targets": {}}
-        nothing["entries"] = ()
-        return replace(self, sweep=sweep, label=label, finished=True, diverged=0, is_trained=False, **nothing)
+        nothing |= {"entries": (), "seeds": {}}
+        return replace(self, sweep=sweep, label=label, finished=True, diverged=0, stands_beside=self, **nothing)
+
+    @property
+    def is_trained(self) -> bool:
+        return self.stands_beside is None
+
+    def seed_name(self, run: int) -> str:
+        return f"seed {self.seeds[run]}" if run in self.seeds else "one seed"
 
     @property
     def task(self) -> str:
@@ -100,6 +109,27 @@ class Method:
         """The terms and their weights, without a remainder that only makes the sum come out."""
         return {term: x for term, x in self.program["terms"].items() if term != self.program["remainder"]}
 
+    @functools.cached_property
+    def bounds(self) -> dict[str, dict[str, float]]:
+        """Each limited column of `curves`, with its bound on each side. They are known before training ends."""
+        found: dict[str, dict[str, float]] = {}
+        for key, bound in dotted(self.config) if self.is_trained else ():
+            side, _, name = key.partition(".")
+            if side in ("at_most", "at_least") and (column := self.limited_column(name)):
+                found.setdefault(column, {})[side] = bound
+        return found
+
+    def limited_column(self, name: str) -> str | None:
+        """The one that a limit of this name is on."""
+        columns = [f"metrics/{x}" for x in self.program["metrics"]] + [f"per_step/{x}" for x in self.program["terms"]]
+        names = {column.partition("/")[2]: column for column in columns} | {column: column for column in columns}
+        return names.get(name) or {plain(x): column for x, column in names.items()}.get(plain(name))
+
+    def unit(self, column: str | None) -> str:
+        """Empty unless it is a metric that has one."""
+        kind, _, name = (column or "").partition("/")
+        return self.program["metrics"].get(name) or "" if kind == "metrics" else ""
+
     def title(self, name: str) -> str:
         """A column of `curves` in words, with its unit."""
         kind, _, rest = name.partition("/")
@@ -132,7 +162,8 @@ def load(
         methods += _methods(folder, record, name, final_runs(folder, False, checkpoint))
         for x in _methods(folder, record, name, final_runs(folder, True, checkpoint)) if greedy else ():
             extra = x.beside(f"{x.sweep} (greedy)", x.label.replace(x.sweep, f"{x.sweep} (greedy)", 1))
-            methods.append(replace(extra, diverged=x.diverged, invalid=x.invalid, targets=x.targets, entries=x.entries))
+            extra = replace(extra, diverged=x.diverged, invalid=x.invalid, targets=x.targets, entries=x.entries)
+            methods.append(replace(extra, seeds=x.seeds))
     return methods
 
 
@@ -163,7 +194,8 @@ def _methods(folder: Folder, record: Record, name: str, summary: list[Result] | 
         runs, settings, sweep = list(members), experiment.of_method(method), " ".join(filter(None, [name, method]))
         ids, program = [run["id"] for run in runs], record["programs"][runs[0]["program"]]
         own = curves[curves.index.get_level_values("run").isin(ids)]
-        own = own.drop(columns=[x for x in own if x.partition("/")[0] not in _OF_EPISODES and own[x].isna().all()])
+        unlogged = own.columns[own.isna().all()]
+        own = own.drop(columns=[x for x in unlogged if x.partition("/")[0] not in _OF_EPISODES])
         sums = ["return", *(f"rewards/{term}" for term in program["terms"])]
         others = ["episode_length", "fall_rate", *(f"metrics/{name}" for name in program["metrics"])]
         others += [f"per_step/{term}" for term in program["terms"]]
@@ -193,6 +225,7 @@ def _methods(folder: Folder, record: Record, name: str, summary: list[Result] | 
             entries=[summary[run] for run in ids] if summary else (),
             folder=folder,
             env_options=settings.env_options,
+            seeds={run["id"]: run["seed"] for run in runs},
         )
 
 
@@ -231,8 +264,10 @@ def pieces(path: Path) -> Iterator[pd.DataFrame]:
             file.readline()
         while text := "".join(line for line in itertools.islice(file, _LINES_AT_ONCE) if line.endswith("\n")):
             numbers = io.StringIO(text if separator == "," else text.replace(",", "."))
-            piece = pd.read_csv(numbers, sep=separator, names=columns, dtype=float).loc[:, "run":].dropna(how="all")
-            yield piece.replace([np.inf, -np.inf], np.nan)
+            piece = pd.read_csv(numbers, sep=separator, names=columns, dtype=float).loc[:, "run":]
+            values = piece.to_numpy()
+            finite = pd.DataFrame(np.where(np.isinf(values), np.nan, values), columns=piece.columns)
+            yield finite.dropna(how="all")
 
 
 def _binned(folder: Folder, record: Record) -> pd.DataFrame:
@@ -249,10 +284,12 @@ def _binned(folder: Folder, record: Record) -> pd.DataFrame:
         # How much a group's normalised deviation jumps from one update to the next, which a mean would hide.
         deviations = np.log(values.filter(regex="(?s)^groups/.*/advantage_std$").clip(lower=0.05))
         values = values.join(deviations.groupby(runs).diff().abs().add_suffix("_jump"))
+        values = values.copy()  # Into one block of memory. pandas goes through a parsed table column by column.
         weight = values.notna().astype(float)
         if "episodes" in values:
-            episodic = [name for name in values if name.partition("/")[0] in _OF_EPISODES]
-            weight[episodic] = weight[episodic].mul(values["episodes"] + values.get("invalid_steps", 0), axis=0)
+            is_episodic = [name.partition("/")[0] in _OF_EPISODES for name in values]
+            episodes = (values["episodes"] + values.get("invalid_steps", 0)).to_numpy()
+            weight *= np.where(is_episodic, episodes[:, None], 1.0)
         by = [runs.rename("run"), ends.rename("env_steps")]
         sums.append((values * weight).groupby(by).sum())
         weights.append(weight.groupby(by).sum())

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from purejaxgdpo.analysis import curves, statistics
+from purejaxgdpo.analysis import ranges, statistics
+from purejaxgdpo.analysis.plots import scales
+from purejaxgdpo.analysis.plots.chart import Chart, Line, Panel
 from purejaxgdpo.analysis.results import Method
 
 TITLES = {
@@ -29,30 +30,26 @@ def estimates(methods: Sequence[Method], played: Mapping[Any, Sequence[Mapping[s
         for (changed, value), seeds in own.groupby(["changed", "value"]) if len(own) else ():
             row = {"changed": changed, "value": float(value), "method": label, "seeds": len(seeds)}
             for name in names:
-                mean = statistics.mean(seeds[name])
                 title = name if method.title(name) in row else method.title(name)
-                row[title] = mean.as_share() if name == "fall_rate" else mean
+                row[title] = statistics.mean(seeds[name], ranges.of(method, name))
             rows.append(row | ({"NaN episodes": int(lost)} if (lost := seeds["invalid_steps"].sum()) else {}))
     return sorted(rows, key=lambda row: (list(TITLES).index(row["changed"]), row["value"]))
 
 
-@matplotlib.rc_context(curves.PLAIN_TEXT)
-def plot(rows: Sequence[Mapping[str, Any]]) -> Figure:
+def plot(rows: Sequence[Mapping[str, Any]]) -> Chart:
+    """A row of panels for each result, all with one range, and a column for each changed quantity."""
     results = list(dict.fromkeys(key for row in rows for key, x in row.items() if isinstance(x, statistics.Estimate)))
     quantities, labels = (list(dict.fromkeys(row[key] for row in rows)) for key in ("changed", "method"))
-    figure = Figure(figsize=(max(5, 2.6 * len(quantities) + 0.6), 1.9 * len(results) + 0.6), layout="constrained")
-    axes = figure.subplots(len(results), len(quantities), sharex="col", sharey="row", squeeze=False)
-    colors = {label: f"C{index}" for index, label in enumerate(labels)}
-    for result, line in zip(results, axes, strict=True):
-        line[0].set_ylabel(result)
-        for quantity, axis, lowest in zip(quantities, line, axes[-1], strict=True):
-            lowest.set_xlabel(TITLES[quantity])
-            curves.tidy_up(axis)
-            for label, color in colors.items():
+    panels = []
+    for result in results:
+        beside = [Panel(x_title=TITLES[quantity], y_title=result) for quantity in quantities]
+        for quantity, panel in zip(quantities, beside, strict=True):
+            for series, label in enumerate(labels):
                 own = [row for row in rows if (row["changed"], row["method"]) == (quantity, label) and result in row]
-                values = [row["value"] for row in own]
-                mean, low, high = ([row[result][part] for row in own] for part in range(3))
-                axis.plot(values, mean, "o-", color=color, markersize=4)
-                axis.fill_between(values, low, high, color=color, alpha=0.18, linewidth=0)
-    curves.legend(figure, colors)
-    return figure
+                values, means = np.array([row["value"] for row in own]), np.reshape([x[result] for x in own], (-1, 3))
+                panel.lines.append(Line(label, series, values, means[:, 0], means[:, 1:]))
+        shared = scales.y_range(beside)
+        for panel in beside:
+            panel.y_range = shared
+        panels += beside
+    return Chart("Means over seeds", panels, {label: series for series, label in enumerate(labels)}, len(quantities))

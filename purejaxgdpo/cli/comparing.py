@@ -11,6 +11,7 @@ import tyro
 from purejaxgdpo.cli import flags, paths
 from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.settings import NonNegative, Positive, Range
+from purejaxgdpo.runner.storage.folder import Folder
 
 _Delay = Annotated[int, Range(0, 1000)]
 
@@ -37,9 +38,12 @@ class Report:
         path = paths.target(self.out, next(iter(folders)), "report.html", *endings, hint=hint)
         from purejaxgdpo.analysis import baselines, results
         from purejaxgdpo.analysis.report import page
-        from purejaxgdpo.runner.training import hosts
 
-        hosts.configure()
+        has_front = any(x["objectives"] for folder in folders for x in Folder(folder).read_record()["programs"])
+        if has_front or self.greedy or self.checkpoint != "last":  # Only playing policies needs JAX.
+            from purejaxgdpo.runner.training import hosts
+
+            hosts.configure()
         methods = results.load(folders, self.checkpoint, self.greedy)
         methods += [method for path in self.baseline for method in baselines.read(path, methods)]
         with paths.writing(path, "report", not self.out) as draft:
@@ -89,5 +93,5 @@ class Robustness:
             for suffix in files.TABLES:
                 files.write_table(rows, draft if draft.suffix.lower() == suffix else draft.with_suffix(suffix))
         print(files.as_text(rows).to_string(index=False))
-        print("Means over seeds, with 95% intervals from three seeds on.")
+        print("Means over seeds, with intervals from three seeds on: 95% if the seeds scatter around one value.")
         print(f"Plot: {plot}\nTable: {path.with_suffix('.csv')}, and as .md and .tex")

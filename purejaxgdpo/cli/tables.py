@@ -49,7 +49,7 @@ def results(runs: Sequence[Result], units: Mapping[str, str]) -> str:
         sums = _table(rows, lambda run: [(x, run["metrics_per_episode"].get(x)) for x in events], [""] * len(rows))
         tables += ["Per episode, for metrics that are 0 at most steps:", sums]
     if any(run["targets"] for run in runs):
-        tables += ["Limits:", _limits(rows)]
+        tables += ["Limits:", _limits(rows, units)]
     return "\n".join(tables)
 
 
@@ -110,7 +110,7 @@ def answer(picked: Result, units: Mapping[str, str]) -> str:
     lead = "Confirmed" if picked["fits"] else "Nothing on this front fits the limits. The nearest point,"
     lines = [f"{lead} on {picked['episodes']} fresh episodes:", _points([picked], units)]
     if picked["targets"]:
-        lines += ["Limits:", _limits({"": [picked]})]
+        lines += ["Limits:", _limits({"": [picked]}, units)]
     return "\n".join(lines)
 
 
@@ -125,7 +125,7 @@ def _points(points: Sequence[Result], units: Mapping[str, str]) -> str:
     return _table(rows, figures, [_notes(members) for members in rows.values()]) if rows else ""
 
 
-def _limits(rows: Mapping[str, list[Result]]) -> str:
+def _limits(rows: Mapping[str, list[Result]], units: Mapping[str, str]) -> str:
     from tabulate import tabulate
 
     lines = []
@@ -135,10 +135,11 @@ def _limits(rows: Mapping[str, list[Result]]) -> str:
             values = [target["value"] for target in targets if target["value"] is not None]
             met = sum(target["met"] for target in targets)
             verdict = f"met in {met} of {len(targets)}" if len(targets) > 1 else "met" if met else "not met"
-            reached = f"reached {statistics.fmean(values):.5g}" if values else "no value"
+            unit = f" {units[metric]}" if (metric := name.removeprefix("metrics/")) in units else ""
+            reached = f"reached {statistics.fmean(values):.5g}{unit}" if values else "no value"
             if greedy := [target["greedy"] for target in targets if target.get("greedy") is not None]:
-                reached += f", greedy {statistics.fmean(greedy):.5g}"
-            lines.append([label, name, bounds_text(targets[0]), reached, verdict, gaps_text(targets)])
+                reached += f", greedy {statistics.fmean(greedy):.5g}{unit}"
+            lines.append([label, name, bounds_text(targets[0]) + unit, reached, verdict, gaps_text(targets)])
     return "\n".join(map(str.rstrip, tabulate(lines, tablefmt="plain", disable_numparse=True).splitlines()))
 
 

@@ -24,6 +24,7 @@ from purejaxgdpo.envs.protocol import Env, EnvLike, check_critic_only, run_with
 from purejaxgdpo.envs.sim2real import conditions, parameters
 from purejaxgdpo.envs.wrappers import innermost, with_action_repeat, with_attributes, with_runtime
 from purejaxgdpo.legged import is_model
+from purejaxgdpo.user_code.env_names import located
 
 SCRIPT = "script/"  # How the name begins of an environment that was given as an object.
 _FAMILIES = ("brax", "task", "gymnax", "playground")
@@ -51,21 +52,6 @@ def terms(name: str) -> tuple[str, ...]:
     """A built-in environment's terms, as far as they are known without loading its physics."""
     family, _, member = name.partition("/")
     return tuple(brax_tasks.TERMS[member]) if family == "brax" else _family(family).terms(member)
-
-
-def located(name: str, base: Path) -> str:
-    """`file.py:function` or `package.module:function` with the file's whole path. An installed one keeps its name."""
-    if is_model(name):
-        return str((base / Path(name).expanduser()).resolve())
-    if name.endswith(".py"):
-        raise InputError(f"Name the function that builds the environment too, as in {name}:make.")
-    place, colon, function = (part.strip() for part in name.rpartition(":"))
-    if not colon or place == "__main__":
-        return name
-    file = base / Path(place).expanduser()
-    if not place.endswith(".py") and not file.is_file() and all(map(str.isidentifier, place.split("."))):
-        return f"{user_code.module_file(place, base) or place}:{function}"
-    return f"{file.resolve()}:{function}"
 
 
 def file_and_function(name: str) -> tuple[Path, str] | None:

@@ -1,6 +1,8 @@
 """Using a trained front: `front`, `pick`, the commands that take a preference, and the report."""
 
+import dataclasses
 import json
+import re
 import shlex
 import shutil
 
@@ -8,13 +10,16 @@ import jax
 import moocore
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
-from helpers import PROBES, cli, summary
+from helpers import PROBES, cli, summary, swipe
 from probes import Dial
 
 import purejaxgdpo
 from purejaxgdpo import envs
+from purejaxgdpo.analysis import results
 from purejaxgdpo.analysis.fronts import measuring
+from purejaxgdpo.analysis.report import front_plot
 from purejaxgdpo.core import training
 from purejaxgdpo.core.contract import Policy
 from purejaxgdpo.envs.rollout import episodes
@@ -110,6 +115,47 @@ def test_the_report_holds_the_front_and_keeps_names_as_text(dial):
     assert cli("report", dial).code == 0
     page = (dial / "report.html").read_text("utf-8")
     assert 'class="front"' in page and "Plotly.react" in page and UP not in page and "<script src" not in page
+    (shown,) = re.findall(r'<script type="application/json">(.*?)</script>', page)
+    assert json.loads(shown)["episodes"] == 16 and "the mean of 16 episodes" in page
+
+
+def test_a_front_opens_with_the_objectives_that_were_named_or_that_conflict(finished):
+    (method,) = results.load([finished])
+    terms = list(method.program["terms"])
+    program = method.program | {"objectives": sorted(terms), "value_heads": {term: [term] for term in terms}}
+    noise = np.random.default_rng(0).normal(size=(50, len(terms)))
+    table = pd.DataFrame(noise, columns=[f"rewards/{term}" for term in terms])
+    table["rewards/energy"] -= 3 * table["rewards/progress"]
+    method = dataclasses.replace(method, program=program)
+    assert front_plot.usual_axes(method, table) == ["rewards/progress", "rewards/energy"]
+    method = dataclasses.replace(method, config=method.config | {"objectives": ["smoothness", "collision"]})
+    assert front_plot.usual_axes(method, table) == ["rewards/smoothness", "rewards/collision"]
+
+
+@pytest.mark.slow
+def test_a_fronts_points_and_commands_follow_the_chosen_axes(dial, browse, tmp_path, monkeypatch):
+    monkeypatch.chdir(dial.parent)
+    assert cli("report", dial, "--objectives", UP, "dial", "--out", tmp_path).code == 0
+    assert not list(tmp_path.glob("report_files/pareto.*"))
+    page = browse(tmp_path / "report.html", 390)
+    plot = page.locator(".front .plot")
+    for way, sign in (("more is better", 1), ("less is better", -1)):
+        page.select_option(".up-way", label=way)
+        x, y, symbols = plot.evaluate("({ data: [seed] }) => [seed.x, seed.y, seed.marker.symbol]")
+        unbeaten = moocore.is_nondominated(np.transpose([x, y]) * [1, sign], maximise=True, keep_weakly=True)
+        assert [symbol == "circle" for symbol in symbols] == unbeaten.tolist()
+        assert (unbeaten.mean() > 0.8) == (sign < 0)
+
+    plot.scroll_into_view_if_needed()
+    dot, before = page.locator(".scatterlayer .point").nth(50).bounding_box(), page.evaluate("scrollY")
+    swipe(page, dot["x"], dot["y"], down=100)
+    assert page.evaluate("scrollY") < before - 50 and page.locator(".chosen").is_hidden()
+    dot = page.locator(".scatterlayer .point").nth(50).bounding_box()
+    page.touchscreen.tap(dot["x"] + 25, dot["y"] + 25)
+    index = int(page.locator("select.point").input_value().split()[1])
+    assert abs(index - 50) < 8
+    picked = json.loads(cli(*shlex.split(page.locator(".pick").text_content())[1:], "--json").out)
+    assert picked["fits"] and picked["metrics"]["dial"] == pytest.approx(y[index], abs=0.03)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from helpers import cli, summary
 
 import purejaxgdpo
 from purejaxgdpo import InputError
-from purejaxgdpo.analysis import baselines, files, results
+from purejaxgdpo.analysis import baselines, files, results, statistics
 from purejaxgdpo.analysis.report import tradeoffs
 
 CLEAN = "method,seed,steps,return,power\nCafé,0,1000,-1.5,2\nCafé,0,2000000,1234.5,3\nCafé,1,2000000,7.125,\n"
@@ -55,12 +55,28 @@ def test_tidy_tables_have_the_settings_as_columns(finished, swept):
 def test_any_metrics_of_any_grid_make_a_labelled_front(swept):
     methods = results.load([swept])
     front = tradeoffs.measure(methods, ["speed", "power"], [0, 4])
-    assert front.points["on the front"].tolist() == [True, True, False] and front.hypervolumes.tolist() == [3 + 1]
-    assert tradeoffs.measure(methods, ["speed", "max:power"], []).points["on the front"].sum() == 1
-    labels = {text.get_text() for text in tradeoffs.plot(front).axes[0].texts}
+    assert front.on_front().tolist() == [True, True, False] and front.hypervolumes == {"gdpo": 3 + 1}
+    assert tradeoffs.measure(methods, ["speed", "max:power"], []).on_front().sum() == 1
+    labels = {dot.label for dot in tradeoffs.plot(front).panels[0].dots}
     assert labels == {f"env_options.max_steps={n}" for n in (10, 11, 12)}
     with pytest.raises(InputError, match="Did you mean 'power'"):
         tradeoffs.measure(methods, ["speed", "powr"], [])
+
+
+def test_each_panel_of_three_objectives_fills_the_points_that_are_best_on_its_own_axes(swept):
+    content = summary(swept)
+    for run, energy in zip(content["runs"], [-3, -2, -1], strict=True):
+        run["rewards"]["energy"] = energy
+    (swept / "summary.json").write_text(json.dumps(content))
+    front = tradeoffs.measure(results.load([swept]), ["speed", "power", "energy"], [])
+    filled = [[dot.is_filled for dot in panel.dots] for panel in tradeoffs.plot(front).panels]
+    assert filled == [[True, True, False], [True, True, True], [False, True, True]]
+
+
+def test_one_setting_is_no_front(finished, tmp_path):
+    result = cli("report", finished, "--objectives", "speed", "power", "--out", tmp_path)
+    assert result.code == 0 and "--objectives had no effect" in result.err
+    assert not list(tmp_path.glob("report_files/pareto.*"))
 
 
 @pytest.mark.slow
@@ -74,10 +90,10 @@ def test_a_pdf_report_with_greedy_results_and_a_baseline(finished, tmp_path):
     table = pd.read_csv(made / "returns.csv").set_index("method")
     assert list(table.index) == ["gdpo", "gdpo (greedy)", "theirs"] and table["return"]["theirs"] == 3
     assert table["smoothness"]["gdpo (greedy)"] > 0.1 * table["smoothness"]["gdpo"]
-    front = tradeoffs.measure(
-        [*baselines.read(tmp_path / "theirs.csv", results.load([finished]))], ["energy", "speed"], []
-    )
-    assert front.errors["speed"].item() == pytest.approx(4.303 * 0.1 / 3**0.5, rel=1e-3)
+    ours = results.load([finished])
+    front = tradeoffs.measure([*ours, *baselines.read(tmp_path / "theirs.csv", ours)], ["energy", "speed"], [])
+    half = 4.303 * 0.1 / 3**0.5
+    assert front.estimates[1, 1] == pytest.approx([0.6, 0.6 - half, 0.6 + half], rel=1e-3)
     refused = cli("report", finished, "--out", tmp_path / "r.svg")
     assert refused.code == 2 and "--figures" in refused.err and not (tmp_path / "r.svg").exists()
 
@@ -86,6 +102,15 @@ def test_latex_keeps_names_as_text(tmp_path):
     files.write_table([{"a_b": "[x] 5% & \\input{y} | $z$\n#", "n": 0.12345}], tmp_path / "t.tex")
     text = (tmp_path / "t.tex").read_text("utf-8")
     assert r"a\_b" in text and r"{}[x] 5\% \& {\textbackslash}input\{y\} \textbar{} \$z\$ \# & 0.1235" in text
+
+
+def test_a_wide_latex_table_wraps_only_between_words(tmp_path):
+    terms = {f"tracking_linear_velocity_{n}": statistics.Estimate(-0.1234, -0.2345, 0.0123) for n in range(5)}
+    rows = [{"method": f"WeightedBaseline learning_rate=0.00{n}", **terms} for n in range(8)]
+    files.write_table(rows, tmp_path / "t.tex")
+    text = (tmp_path / "t.tex").read_text("utf-8")
+    assert r"\raggedright" in text and r"\allowbreak" not in text
+    assert r"\mbox{WeightedBaseline}" in text and r"\mbox{tracking\_linear\_velocity\_4}" in text
 
 
 @pytest.mark.parametrize("content", SAVED, ids=range(len(SAVED)))

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -56,6 +58,19 @@ def test_the_hypervolume_of_a_weight_sweep(finished, tmp_path):
     assert cli("report", folder, "--objectives", "progress", "energy", "--reference", "0", "-4").code == 0
     assert pd.read_csv(folder / "report_files" / "hypervolume.csv")["hypervolume"].tolist() == [3 + 1]
     assert pd.read_csv(folder / "report_files" / "pareto.csv")["on the front"].tolist() == [True, True, False]
+
+
+@pytest.mark.slow
+def test_a_report_that_plays_no_policy_does_not_wait_for_jax(finished, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "run")
+    for name in ("run.json", "experiment.toml"):  # As of a user's file, whose name has to be located.
+        (folder / name).write_text((folder / name).read_text().replace("task/point-robot", "mine.py:make"))
+    content = summary(folder)
+    for run in content["runs"]:  # The diagnosis of a term that never pays reads its name as `envs` does.
+        run["rewards"] |= {"completion": 1, "collision": -1}
+    (folder / "summary.json").write_text(json.dumps(content))
+    script = "import sys; from purejaxgdpo.cli import entry; sys.exit(entry.run(sys.argv[1:]) or 'jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script, "report", folder]).returncode == 0
 
 
 def test_a_run_that_has_only_just_started_has_a_report(finished, tmp_path):

@@ -82,7 +82,7 @@ def test_they_appear_wherever_returns_do(finished, tmp_path):
     assert "power (W)" in cli("evaluate", folder).out
     logged = pd.read_csv(folder / "metrics.csv")
     assert logged[["fall_rate", "per_step/energy", "metrics/power"]].notna().any().all()
-    titles = [axis.get_title() for axis in curves.learning_curves(results.load([folder])).axes]
+    titles = [panel.title for panel in curves.learning_curves(results.load([folder])).panels]
     assert {"episode length", "falls", "speed (m/s)"} <= set(titles)
     assert cli("report", folder).code == 0
     table = pd.read_csv(folder / "report_files" / "metrics.csv")

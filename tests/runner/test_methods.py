@@ -62,10 +62,10 @@ def test_methods_share_seeds_and_train_as_they_would_alone(compared, finished):
 def test_every_method_is_drawn_on_shared_axes(compared):
     methods = results.load([compared[0]])
     assert [x.label for x in methods] == ["ours", "slow one", "linear clip_range=0.1", "linear clip_range=0.3"]
-    for axis in diagnostics.together(methods).axes:
-        assert [np.isfinite(line.get_ydata()).any() for line in axis.lines] == [True] * 4
+    for panel in diagnostics.together(methods).panels:
+        assert [np.isfinite(line.y).any() for line in panel.lines] == [True] * 4
     first, second = diagnostics.by_group(list(filter(diagnostics.has_groups, methods)))
-    assert [x.get_ylim() for x in first.axes] == [x.get_ylim() for x in second.axes]
+    assert [x.y_range or "unset" for x in first.panels] == [x.y_range for x in second.panels]
 
 
 def test_methods_resume_to_the_same_end_and_go_on(compared, tmp_path):

@@ -12,8 +12,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
-from purejaxgdpo.analysis import curves
 from purejaxgdpo.analysis.episodes import table
+from purejaxgdpo.analysis.plots import drawing
 from purejaxgdpo.analysis.render import scenes
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.runner.evaluation.recorder import Recorder, Recording
@@ -24,7 +24,7 @@ _WIDTH, _HEIGHT, _SCENE_WIDTH = 640, 320, 410  # In pixels.
 _LABELS_LEFT, _NUMBERS_RIGHT = 416, 627
 
 
-@matplotlib.rc_context(curves.PLAIN_TEXT)
+@matplotlib.rc_context(drawing.PLAIN_TEXT)
 def write(policy: TrainedPolicy, film: Path, steps: int, seed: int, greedy: bool) -> None:
     is_video = film.suffix.lower() == ".mp4"
     if is_video and not shutil.which("ffmpeg"):

@@ -1,22 +1,20 @@
 """One self-contained page about run folders, with each figure and table also as a file."""
 
 import itertools
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from matplotlib.figure import Figure
-
-from purejaxgdpo.analysis import curves, diagnosis, ranking, web
+from purejaxgdpo.analysis import curves, diagnosis, ranking, statistics, web
 from purejaxgdpo.analysis.files import TABLES, Rows, arranged, shown, write_figure, write_table
-from purejaxgdpo.analysis.fronts import measuring
 from purejaxgdpo.analysis.labels import without_folders
+from purejaxgdpo.analysis.plots.chart import Chart
 from purejaxgdpo.analysis.ranking import Yardstick
-from purejaxgdpo.analysis.report import answer, diagnostics, differences, front_plot, pdf, rows, tiles, tradeoffs
+from purejaxgdpo.analysis.report import answer, diagnostics, differences, front_plot, rows, tradeoffs
 from purejaxgdpo.analysis.results import Method
 from purejaxgdpo.analysis.statistics import FEWEST_SEEDS
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.runner.evaluation.under_preferences import Explorer
 
 Block = tuple[str, Any]  # A kind that the template knows, and its content.
 _MOST_COMPARED, _MOST_DIAGNOSTICS = 6, 4
@@ -49,11 +47,11 @@ def write(methods: Sequence[Method], page: Path, choices: Choices) -> None:
         files = _Files(page.with_name(f"{page.stem}_files"), f"task{number}-" if len(tasks) > 1 else "", formats)
         sections.append((members[0].task, list(_blocks(members, files, choices))))
     if is_pdf:
+        from purejaxgdpo.analysis.report import pdf
+
         return pdf.write(sections, page)
     scripts = front_plot.scripts() if any(kind == "front" for _, blocks in sections for kind, _ in blocks) else []
-    page.write_text(
-        web.page(__package__, "report.html.jinja", sections=sections, scripts=scripts, tiles=tiles.of), "utf-8"
-    )
+    page.write_text(web.page(__package__, "report.html.jinja", sections=sections, scripts=scripts), "utf-8")
 
 
 class _Files:
@@ -61,10 +59,9 @@ class _Files:
         self.folder, self.prefix, self.formats = folder, prefix, formats
         folder.mkdir(exist_ok=True)
 
-    def figure(self, name: str, figure: Figure) -> Block:
-        for ending in self.formats:
-            write_figure(figure, self.folder / f"{self.prefix}{name}.{ending}")
-        return "figure", figure
+    def figure(self, name: str, chart: Chart) -> Block:
+        write_figure(chart, *(self.folder / f"{self.prefix}{name}.{ending}" for ending in self.formats))
+        return "figure", chart
 
     def table(self, name: str, table: Rows) -> Block:
         for suffix in TABLES:
@@ -82,24 +79,19 @@ def _blocks(methods: Sequence[Method], files: _Files, choices: Choices) -> Itera
     yield "answer", answer.sentences(methods, measure, differences.unequal(different))
     yield from (("notice", text) for text in _notices(methods, choices.checkpoint))
     yield files.table("summary", rows.chosen(order, measure, choices.columns))
-    yield (
-        "text",
-        "Each figure is the interquartile mean over seeds, which is that of their middle half, with its 95% interval.",
-    )
+    yield "text", _about_intervals(methods)
     yield from _side_blocks([method for method in order if method.is_trained], trained, files)
 
-    if any(method.targets for method in methods):
-        yield "heading", "Limits"
-        yield "text", "Each is on a mean per step, and is judged by the final evaluation."
-        yield files.table("limits", [rows.limit(method, name) for method in methods for name in method.targets])
+    yield from _limit_blocks(methods, files)
     if different:
         yield "heading", "How the methods differ"
         yield files.table("settings", different)
-    yield from _front_blocks(
-        trained, files, choices._replace(reference=()) if choices.objectives or tradeoffs.is_swept(methods) else choices
-    )
+    # --reference belongs to the settings' front if there is one, and else to each policy's own objectives.
+    front = tradeoffs.measure(methods, choices.objectives, choices.reference)
+    is_taken = front or choices.objectives
+    yield from _front_blocks(trained, files, choices._replace(reference=()) if is_taken else choices)
     yield from _result_blocks(methods, order, measure, files)
-    yield from _tradeoff_blocks(methods, files, choices)
+    yield from _tradeoff_blocks(front, files) if front else _unused_choices(trained, choices)
 
     yield "heading", "Diagnosis"
     if findings := diagnosis.diagnose(trained):
@@ -109,6 +101,33 @@ def _blocks(methods: Sequence[Method], files: _Files, choices: Choices) -> Itera
     )
     yield from (("text", str(text)) for text in findings or well)
     yield from _diagnostic_blocks(trained, files)
+
+
+def _about_intervals(methods: Sequence[Method]) -> str:
+    text = "Each figure is the interquartile mean over seeds, which is the mean of their middle half."
+    counts = [len(method.final) for method in methods if len(method.final) >= FEWEST_SEEDS]
+    if not counts:
+        return text
+    least = statistics.least_coverage(min(counts))
+    if least == 0.95:
+        return f"{text} Below it is its 95% interval."
+    return (
+        f"{text} Its interval holds the true value about 95% of the time if the seeds scatter around one result. "
+        f"If they can end in two different ways, {min(counts)} seeds may all show the same one, so it is then only "
+        f"sure to hold it {int(100 * least)}% of the time."
+    )
+
+
+def _limit_blocks(methods: Sequence[Method], files: _Files) -> Iterator[Block]:
+    table = [rows.limit(method, name) for method in methods for name in method.targets]
+    chart = curves.limit_curves(methods)
+    if table or chart:
+        yield "heading", "Limits"
+        yield "text", "Each is on a mean per step, and is judged by the final evaluation."
+    if table:
+        yield files.table("limits", table)
+    if chart:
+        yield files.figure("limits", chart)
 
 
 def _diagnostic_blocks(methods: Sequence[Method], files: _Files) -> Iterator[Block]:
@@ -131,11 +150,11 @@ def _notices(methods: Sequence[Method], checkpoint: str) -> Iterator[str]:
         yield f"{sweep} has not finished. Its figures are its latest training episodes, not an evaluation."
     if few := [method.label for method in methods if len(method.final) < FEWEST_SEEDS]:
         who = ", ".join(few) if len(few) < min(len(methods), 6) else f"{len(few)} of {len(methods)} methods"
-        yield f"Too few seeds for an interval ({who}): it takes {FEWEST_SEEDS}, and 10 to be trusted."
+        yield f"Too few seeds for an interval ({who}): it takes {FEWEST_SEEDS}, and 11 to be trusted."
     for method in methods:
         if lost := int(method.invalid["went_nan"].sum()):
             count = f"{lost} of {int(method.invalid.to_numpy().sum())}"
-            yield f"{method.label}: {count} episodes went NaN, and its figures leave them out."
+            yield f"{method.label}: {count} episodes went NaN, and count as falls."
         if method.diverged:
             yield f"{method.label}: {method.diverged} of {len(method.runs)} seeds diverged, and are left out."
 
@@ -183,16 +202,27 @@ def _result_blocks(
         yield files.table("improvement", [rows.improvement(*x, measure) for x in itertools.combinations(compared, 2)])
 
 
-def _tradeoff_blocks(methods: Sequence[Method], files: _Files, choices: Choices) -> Iterator[Block]:
-    if not (front := tradeoffs.measure(methods, choices.objectives, choices.reference)):
-        return
+def _unused_choices(trained: Sequence[Method], choices: Choices) -> Iterator[Block]:
+    """Where the settings form no front. A policy for a whole front still takes one of the two flags."""
+    has_own_front = any(method.program["objectives"] for method in trained)
+    unused = []
+    if len(choices.objectives) > 1 and not has_own_front:
+        unused.append("--objectives")
+    if choices.reference and (choices.objectives or not has_own_front):
+        unused.append("--reference")
+    if unused:
+        notice = f"A Pareto front needs two settings with results, so {' and '.join(unused)} had no effect."
+        warnings.warn(notice, stacklevel=2)
+        yield "notice", notice
+
+
+def _tradeoff_blocks(front: tradeoffs.Tradeoffs, files: _Files) -> Iterator[Block]:
     corner = ", ".join(f"{term} = {shown(value)}" for term, value in front.reference.items())
+    text = "Each point is a setting. It is on the front if no other beats it in all objectives."
+    if small := [objective.name for objective in front.objectives if objective.sign < 0]:
+        text += f" Less is better in: {', '.join(small)}."
     yield "heading", "Pareto front"
-    small = f" Less is better in: {', '.join(front.signs.index[front.signs < 0])}." * any(front.signs < 0)
-    yield (
-        "text",
-        f"Each point is a setting's mean over its seeds. It is on the front if no other beats it in all.{small}",
-    )
+    yield "text", text
     yield files.figure("pareto", tradeoffs.plot(front))
     yield files.table("pareto", tradeoffs.rows(front))
     yield "text", f"The hypervolume's reference point is {corner}."
@@ -202,6 +232,9 @@ def _tradeoff_blocks(methods: Sequence[Method], files: _Files, choices: Choices)
 def _front_blocks(methods: Sequence[Method], files: _Files, choices: Choices) -> Iterator[Block]:
     """The first seeds of each setting are played again, so this part needs the environment."""
     for number, method in enumerate([m for m in methods if m.program["objectives"]][:_MOST_FRONTS], 1):
+        from purejaxgdpo.analysis.fronts import measuring  # Late, since the rest of a report needs no JAX.
+        from purejaxgdpo.runner.evaluation.under_preferences import Explorer
+
         yield "heading", f"The front of {method.label}"
         assert method.folder is not None
         try:
@@ -211,7 +244,8 @@ def _front_blocks(methods: Sequence[Method], files: _Files, choices: Choices) ->
             yield "notice", f"It can't be measured: {without_folders(str(error))}"
             continue
         corner = ", ".join(f"{name} = {shown(value)}" for name, value in measured["reference"].items())
-        yield "front", (content := front_plot.content(method, measured, choices.checkpoint, choices.objectives))
+        content = front_plot.content(method, measured, measuring.EPISODES, choices.checkpoint, choices.objectives)
+        yield "front", content
         yield "for print", files.figure(f"front{number}", front_plot.still(method, content))[1]
         yield "text", f"The hypervolume's reference point is {corner}."
         table = [{key: run[key] for key in ("seed", "hypervolume", "expected_utility")} for run in measured["runs"]]

@@ -5,11 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from purejaxgdpo.analysis import ranking, statistics
+from purejaxgdpo.analysis import failed_seeds, ranges, ranking, statistics
 from purejaxgdpo.analysis.ranking import Yardstick
+from purejaxgdpo.analysis.report import verdicts
 from purejaxgdpo.analysis.results import Method
 from purejaxgdpo.core.errors import match
-from purejaxgdpo.runner.storage.folder import bounds_text, gaps_text
+from purejaxgdpo.runner.storage.folder import gaps_text
 
 Row = dict[str, Any]
 _USUAL_METRICS = 3
@@ -27,7 +28,9 @@ def _scores(method: Method, measure: Yardstick) -> dict[str, pd.Series]:
 
 
 def returns(method: Method, measure: Yardstick) -> Row:
-    estimates = {name: statistics.interquartile_mean(x.to_numpy()) for name, x in _scores(method, measure).items()}
+    estimates = {measure.title: measure.estimate(method)}
+    for name in (name for name in method.returns if name in method.final):
+        estimates[_term(name)] = statistics.interquartile_mean(method.final[name], ranges.of(method, name))
     return {"method": method.label, "seeds": len(method.final), "diverged": method.diverged, **estimates}
 
 
@@ -35,13 +38,16 @@ def metrics(method: Method) -> Row:
     row: Row = {"method": method.label}
     for name, scores in method.measured.items():
         title = method.title(str(name))
-        estimate = statistics.interquartile_mean(scores.dropna().to_numpy())
-        row[str(name) if title in row else title] = estimate.as_share() if name == "fall_rate" else estimate
+        estimate = statistics.interquartile_mean(scores, ranges.of(method, str(name)))
+        row[str(name) if title in row else title] = estimate
     return row
 
 
 def chosen(methods: Sequence[Method], measure: Yardstick, columns: Sequence[str]) -> list[Row]:
-    """By default the task's return, the first metrics in physical units, and the falls."""
+    """By default the task's return, the first metrics in physical units, and the falls.
+
+    Those figures hide a seed that failed, so where there is one, a last column counts the others.
+    """
     rows = [metrics(method) | returns(method, measure) for method in methods]
     names = {"task": measure.title, **{title: title for row in rows for title in row if title != "method"}}
     for method in methods:
@@ -52,18 +58,24 @@ def chosen(methods: Sequence[Method], measure: Yardstick, columns: Sequence[str]
     with_units = [f"metrics/{name}" for name, unit in methods[0].program["metrics"].items() if unit]
     usual = ["task", *sorted(with_units, key=lambda name: "error" not in name)[:_USUAL_METRICS], "fall_rate"]
     titles = [names[match(name, names, "column")] for name in columns or filter(names.__contains__, usual)]
-    return [{key: row.get(key) for key in ("method", *titles)} for row in rows]
+    table = [{key: row.get(key) for key in ("method", *titles)} for row in rows]
+    failed = [len(failed_seeds.find(method, measure)) for method in methods]
+    if any(failed) and not columns:
+        for row, method, count in zip(table, methods, failed, strict=True):
+            row["seeds that did not fail"] = f"{len(method.runs) - count} of {len(method.runs)}"
+    return table
 
 
 def limit(method: Method, name: str) -> Row:
     targets = method.targets[name]
-    gaps = gaps_text(targets)
-    values = pd.Series([target["value"] for target in targets], dtype=float).dropna()
+    gaps, column = gaps_text(targets), method.limited_column(name)
+    values = pd.Series([target["value"] for target in targets], dtype=float)
     return {
         "method": method.label,
         "quantity": name,
-        "limit": bounds_text(targets[0]),
-        "reached": statistics.interquartile_mean(values.to_numpy()),
+        "verdict": verdicts.worst_text(targets, method.unit(column)),
+        "limit": verdicts.limit_text(targets[0], method.unit(column)),
+        "reached": statistics.interquartile_mean(values, ranges.of(method, column or name)),
         "met": f"{sum(target['met'] for target in targets)} of {len(targets)} seeds" + f"; {gaps}" * bool(gaps),
     }
 

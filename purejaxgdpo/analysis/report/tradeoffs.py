@@ -5,113 +5,153 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import matplotlib
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from purejaxgdpo.analysis import curves, statistics
+from purejaxgdpo.analysis import curves, ranges, statistics
+from purejaxgdpo.analysis.plots import styles
+from purejaxgdpo.analysis.plots.chart import Chart, Dot, Line, Panel
 from purejaxgdpo.analysis.results import Method
+from purejaxgdpo.analysis.statistics import FEWEST_SEEDS, Estimate
 from purejaxgdpo.core.errors import InputError, match
 
-_DEFAULT_OBJECTIVES, _MOST_LABELS = 3, 30
+_DEFAULT_OBJECTIVES, _MOST_LABELS, _MOST_LEVELS = 3, 30, 4
 _MOST_WORDS, _LONGEST_WORDS = 6, 24  # More or longer labels would overprint, so the points are numbered.
 _COSTS = ("power", "error", "action_rate", "energy", "cost", "torque", "slip", "fall")  # In a metric's name.
 
 
+class Objective(NamedTuple):
+    name: str
+    column: str
+    sign: float  # −1 if it should be small.
+
+
 class Tradeoffs(NamedTuple):
-    points: pd.DataFrame  # By (sweep, setting): each objective's mean over the seeds, and whether it is on the front.
-    errors: pd.DataFrame  # Half of each mean's 95% Student interval.
-    hypervolumes: pd.Series  # By sweep.
-    reference: pd.Series
-    signs: pd.Series  # −1 for an objective that should be small.
-    titles: dict[str, str]  # With units.
+    methods: list[Method]  # One for each point.
+    objectives: list[Objective]
+    estimates: np.ndarray  # [points, objectives, 3]: the interquartile mean over the seeds, and its interval.
+    hypervolumes: dict[str, float]  # By sweep.
+    reference: dict[str, float]
 
-
-def is_swept(methods: Sequence[Method]) -> bool:
-    return any(map(_is_weight_sweep, methods))
+    def on_front(self, places: Sequence[int] | None = None) -> np.ndarray:
+        """Which points no other beats in the objectives at these places, by default in all."""
+        gains = self.estimates[:, :, 0] * [objective.sign for objective in self.objectives]
+        return statistics.on_front(gains if places is None else gains[:, list(places)])
 
 
 def _is_weight_sweep(method: Method) -> bool:
     return any("weights" in key or key.startswith(("bounds", "at_most", "at_least")) for key in method.grid)
 
 
-def objective(typed: str, columns: Sequence[str]) -> tuple[str, str, float]:
-    """Its name, its column and its sign. A term's name alone means its sum over an episode."""
+def usual_sign(column: str) -> float:
+    is_cost = column.startswith(("metrics/", "fall_rate")) and any(word in column.lower() for word in _COSTS)
+    return -1.0 if is_cost else 1.0
+
+
+def objective(typed: str, columns: Sequence[str]) -> Objective:
+    """A term's name alone means its sum over an episode."""
     way, _, name = typed.partition(":") if typed[:4].lower() in ("min:", "max:") else ("", "", typed)
     names = {x.partition("/")[2]: x for kind in ("metrics/", "rewards/") for x in columns if x.startswith(kind)}
     names |= {column: column for column in columns}
     name = match(name, names, "term or metric")
-    is_cost = names[name].startswith(("metrics/", "fall_rate")) and any(word in name.lower() for word in _COSTS)
-    return name, names[name], -1.0 if way.lower() == "min" or (is_cost and not way) else 1.0
+    return Objective(name, names[name], {"min": -1.0, "max": 1.0, "": usual_sign(names[name])}[way.lower()])
 
 
-def measure(methods: Sequence[Method], objectives: Sequence[str], reference: Sequence[float]) -> Tradeoffs | None:
+def measure(methods: Sequence[Method], typed: Sequence[str], reference: Sequence[float]) -> Tradeoffs | None:
     """One front over all methods, and each run folder's own hypervolume from a reference point that they share.
 
-    Unless `objectives` are named, only grids over weights and limits have one.
+    Unless objectives are `typed`, only grids over weights and limits have one. A policy for a whole front is no single
+    point, and a single point is no front.
     """
-    methods = [method for method in methods if len(method.final) and (objectives or _is_weight_sweep(method))]
-    if not methods or (len(methods) < 2 and not objectives):
+    methods = [x for x in methods if len(x.final) and not x.program["objectives"] and (typed or _is_weight_sweep(x))]
+    if not methods:
         return None
-    seeds = pd.concat({(x.sweep, x.label): x.final.join(x.measured) for x in methods}, names=["sweep", "setting"])
-    settings = seeds.groupby(["sweep", "setting"], sort=False)
-    means, errors = settings.mean(), statistics.half_interval(settings.sem(), settings.count())
-    if objectives:
-        chosen = [objective(typed, list(means)) for typed in objectives]
-        if len({column for _, column, _ in chosen}) < len(chosen):
-            raise InputError("--objectives names one quantity twice.")
-        if len(chosen) < 2:
-            warnings.warn("A front needs at least two objectives, so there is none.", stacklevel=2)
-    else:
-        terms = means[[f"rewards/{term}" for term in methods[0].objectives]].dropna(axis=1)
-        widest = (terms.max() - terms.min()).nlargest(_DEFAULT_OBJECTIVES).index
-        chosen = [(column.removeprefix("rewards/"), column, 1.0) for column in terms if column in widest]
-    names, columns, ways = (list(part) for part in zip(*chosen, strict=True))
-    points, signs = means[columns].set_axis(names, axis=1).dropna(), pd.Series(ways, names)
-    if len(names) < 2 or points.empty:
+    tables = [method.final.join(method.measured) for method in methods]
+    objectives = _named(typed, tables) if typed else _most_varied(methods[0], tables)
+    if len(objectives) < 2:
         return None
+    estimates = np.array([_estimates(*pair, objectives) for pair in zip(methods, tables, strict=True)])
+    is_known = np.isfinite(estimates[:, :, 0]).all(axis=1)
+    methods, estimates = list(itertools.compress(methods, is_known)), estimates[is_known]
+    if len(methods) < 2:
+        return None
+
+    names, signs = [x.name for x in objectives], np.array([x.sign for x in objectives])
     if reference and len(reference) != len(names):
         raise InputError(f"--reference needs a value for each objective: {', '.join(names)}.")
-    gains, spread = points * signs, (points.max() - points.min()).replace(0, 1.0)
-    corner = pd.Series(reference, names) * signs if reference else gains.min() - 0.1 * spread
-    sweeps = gains.groupby(level=0, sort=False)
-    volumes = sweeps.apply(lambda own: statistics.hypervolume(own.to_numpy(), corner.to_numpy()))
-    front = statistics.on_front(gains.to_numpy())
-    halves = pd.DataFrame(errors, means.index, means.columns)[columns].set_axis(names, axis=1).loc[points.index]
-    titles = dict(zip(names, map(methods[0].title, columns), strict=True))
-    return Tradeoffs(points.assign(**{"on the front": front}), halves, volumes, corner * signs, signs, titles)
+    gains = estimates[:, :, 0] * signs
+    spread = np.ptp(gains, axis=0)
+    corner = np.array(reference) * signs if reference else gains.min(axis=0) - 0.1 * np.where(spread, spread, 1.0)
+    sweeps = [method.sweep for method in methods]
+    volumes = {x: statistics.hypervolume(gains[np.array(sweeps) == x], corner) for x in dict.fromkeys(sweeps)}
+    return Tradeoffs(methods, objectives, estimates, volumes, dict(zip(names, (corner * signs).tolist(), strict=True)))
+
+
+def _named(typed: Sequence[str], tables: Sequence[pd.DataFrame]) -> list[Objective]:
+    columns = list(dict.fromkeys(column for table in tables for column in table))
+    chosen = [objective(word, columns) for word in typed]
+    if len({x.column for x in chosen}) < len(chosen):
+        raise InputError("--objectives names one quantity twice.")
+    if len(chosen) < 2:
+        warnings.warn("A front needs at least two objectives, so there is none.", stacklevel=2)
+    return chosen
+
+
+def _most_varied(first: Method, tables: Sequence[pd.DataFrame]) -> list[Objective]:
+    """The task's terms come first."""
+    terms = sorted(first.objectives, key=lambda term: term not in first.task_terms)
+    means = pd.DataFrame([table.mean() for table in tables])[[f"rewards/{term}" for term in terms]].dropna(axis=1)
+    widest = (means.max() - means.min()).nlargest(_DEFAULT_OBJECTIVES).index
+    return [Objective(column.removeprefix("rewards/"), column, 1.0) for column in means if column in widest]
+
+
+def _estimates(method: Method, table: pd.DataFrame, objectives: Sequence[Objective]) -> list[Estimate]:
+    return [statistics.interquartile_mean(table.get(x.column, []), ranges.of(method, x.column)) for x in objectives]
 
 
 def rows(tradeoffs: Tradeoffs) -> list[dict[str, Any]]:
-    points = tradeoffs.points.droplevel("sweep").reset_index().to_dict("records")
-    return [{"setting": row["setting"], "point": number} | row for number, row in enumerate(points, 1)]
+    names, on_front = [x.name for x in tradeoffs.objectives], tradeoffs.on_front().tolist()
+    found = []
+    for index, method in enumerate(tradeoffs.methods):
+        values = dict(zip(names, tradeoffs.estimates[index, :, 0].tolist(), strict=True))
+        found.append({"setting": method.label, "point": index + 1, **values, "on the front": on_front[index]})
+    return found
 
 
-@matplotlib.rc_context(curves.PLAIN_TEXT)
-def plot(tradeoffs: Tradeoffs) -> Figure:
-    points, pairs = tradeoffs.points, list(itertools.combinations(tradeoffs.reference.index, 2))
-    figure, axes = curves.panels(len(pairs), "Trade-offs (filled: on the Pareto front; 95% intervals)")
-    figure.set_figheight(1.25 * figure.get_figheight())
-    colors = {sweep: f"C{index}" for index, sweep in enumerate(tradeoffs.hypervolumes.index)}
-    words = [setting.removeprefix(sweep).strip() for sweep, setting in points.index]
-    if len(words) > _MOST_WORDS or max(map(len, words)) > _LONGEST_WORDS:
+def plot(tradeoffs: Tradeoffs) -> Chart:
+    """A panel for each pair of objectives, with the front of that pair."""
+    sweeps = {sweep: index % len(styles.SERIES) for index, sweep in enumerate(tradeoffs.hypervolumes)}
+    pairs = itertools.combinations(range(len(tradeoffs.objectives)), 2)
+    title = "Trade-offs (filled: no other point is better on both axes"
+    if seeds := [len(method.final) for method in tradeoffs.methods if len(method.final) >= FEWEST_SEEDS]:
+        title += f"; {statistics.interval_name(min(seeds))}s"
+    return Chart(f"{title})", [_panel(tradeoffs, *pair, sweeps) for pair in pairs], dict(sweeps))
+
+
+def _panel(tradeoffs: Tradeoffs, first: int, second: int, sweeps: dict[str, int]) -> Panel:
+    methods, across, up = tradeoffs.methods, tradeoffs.objectives[first], tradeoffs.objectives[second]
+    on_front = tradeoffs.on_front([first, second])
+    panel = Panel(x_title=methods[0].title(across.column), y_title=methods[0].title(up.column))
+    for index, (method, label) in enumerate(zip(methods, _labels(methods, on_front), strict=True)):
+        x, y = (Estimate(*tradeoffs.estimates[index, place]) for place in (first, second))
+        panel.dots.append(Dot(method.label, sweeps[method.sweep], x, y, bool(on_front[index]), label))
+
+    # The edge of what the front beats is a staircase.
+    corners = tradeoffs.estimates[on_front][:, [first, second], 0]
+    corners = np.repeat(corners[np.argsort(across.sign * corners[:, 0])], 2, axis=0)
+    panel.lines.append(Line("the front", None, corners[:-1, 0], corners[1:, 1], is_thin=True))
+    x_levels, y_levels = curves.levels(methods, across.column), curves.levels(methods, up.column)
+    if len(x_levels) + len(y_levels) <= _MOST_LEVELS:  # A sweep over a limit would bury its points under lines.
+        panel.x_levels, panel.y_levels = x_levels, y_levels
+    return panel
+
+
+def _labels(methods: Sequence[Method], on_front: np.ndarray) -> list[str]:
+    words = [method.label.removeprefix(method.sweep).strip() for method in methods]
+    is_crowded = len(words) > _MOST_WORDS or max(map(len, words)) > _LONGEST_WORDS
+    if is_crowded:
         words = [str(number) for number in range(1, len(words) + 1)]
-    labels, front = pd.Series(words, points.index), points[points["on the front"]]
-    labelled = points if len(points) <= _MOST_LABELS else front.iloc[:: 1 + len(front) // _MOST_LABELS]
-    for axis, (across, up) in zip(axes, pairs, strict=True):
-        axis.set(xlabel=tradeoffs.titles[across], ylabel=tradeoffs.titles[up])
-        axis.margins(0.15)
-        if len(pairs) == 1:
-            line = front.sort_values(across, ascending=tradeoffs.signs[across] > 0)
-            axis.plot(line[across], line[up], color="0.6", drawstyle="steps-pre")
-        for sweep, color in colors.items():
-            own, errors = points.loc[sweep], tradeoffs.errors.loc[sweep]
-            axis.errorbar(own[across], own[up], errors[up], errors[across], "o", color=color, mfc="none", lw=0.8)
-            axis.plot(*own.loc[own["on the front"], [across, up]].to_numpy().T, "o", color=color)
-        for turn, (key, point) in enumerate(labelled.sort_values(across).iterrows()):
-            side = -1 if point[across] > points[across].median() and len(labels[key]) > 3 else 1  # Words lean inwards.
-            offset = (4 * side, -11 if turn % 2 else 4)  # Neighbours take turns, so that their labels rarely meet.
-            style: Any = {"size": 9, "color": colors[key[0]], "ha": "left" if side > 0 else "right"}
-            axis.annotate(labels[key], (point[across], point[up]), offset, textcoords="offset points", **style)
-    curves.legend(figure, colors)
-    return figure
+    if len(words) <= _MOST_LABELS:
+        return words
+    labelled = np.flatnonzero(on_front)[:: 1 + on_front.sum() // _MOST_LABELS]
+    return [word if index in labelled else "" for index, word in enumerate(words)]

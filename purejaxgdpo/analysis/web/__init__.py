@@ -5,11 +5,15 @@ from typing import Any
 
 import jinja2
 
+from purejaxgdpo.analysis.plots import styles, svg
+
 
 def page(package: Any, template: str, **values: Any) -> str:
     """A `template` of that package, which extends base.html.jinja."""
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(name, ".") for name in (package, __name__)])
-    return jinja2.Environment(loader=loader, autoescape=True).get_template(template).render(**values)
+    environment = jinja2.Environment(loader=loader, autoescape=True)
+    environment.globals.update(series_styles=styles.SERIES, style_of=styles.of, frame_of=svg.Frame, markers=svg.MARKERS)
+    return environment.get_template(template).render(**values)
 
 
 def text(package: Any, name: str) -> str:

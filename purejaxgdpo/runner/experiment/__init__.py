@@ -24,7 +24,7 @@ from purejaxgdpo.core.settings import (
 )
 from purejaxgdpo.legged import is_model
 from purejaxgdpo.runner.storage.migration import records as migration
-from purejaxgdpo.user_code import aliases
+from purejaxgdpo.user_code import aliases, env_names
 
 MAX_RUNS = 100_000
 NULL = "<null>"  # TOML has no null of its own.
@@ -124,9 +124,7 @@ def from_table(table: Mapping[str, Any], base: Path) -> Experiment:
     paths = {key: str(_absolute(path, base)) for key, path in paths.items()}
     paths["algorithm"] = _located_algorithm(experiment.algorithm, base)
     if ":" in experiment.env or is_model(experiment.env):
-        from purejaxgdpo.envs import registry  # Late, so that `--help` need not wait for JAX.
-
-        paths["env"] = registry.located(experiment.env, base)
+        paths["env"] = env_names.located(experiment.env, base)
     tables = {
         "config": {**experiment.config, **teacher},
         "env_options": experiment.env_options,
