@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import sys
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -91,6 +92,9 @@ class Watch(_Episode):
     def __call__(self) -> None:
         folders = paths.named_folders(self.folders)
         chosen = list(itertools.product(folders, dict.fromkeys(self.run), dict.fromkeys(self.checkpoint)))
+        for flag, values in (("--run", self.run), ("--checkpoint", self.checkpoint)):
+            if len(set(values)) < len(values):
+                warnings.warn(f"{flag} gives a value twice, and it is shown once.", stacklevel=2)
         if len(chosen) > _MOST_SIDE_BY_SIDE:
             raise InputError(f"That makes {len(chosen)} episodes, and a page has room for {_MOST_SIDE_BY_SIDE}.")
         target = paths.target(self.out, chosen[0][0], "watch.html")
@@ -112,5 +116,5 @@ class Watch(_Episode):
                 recording = recorders[program].record(policy, self.steps, self.seed)
                 recordings[", ".join([names[folder], *which])] = table.sound(recording)
         with paths.writing(target, "watch") as draft:
-            watch.write(recordings, draft)
+            watch.write(recordings, self.steps, draft)
         print(f"Wrote {target}. Open it in a browser.")

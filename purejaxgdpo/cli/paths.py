@@ -43,6 +43,8 @@ def named_folders(words: Sequence[Path]) -> dict[Path, str | None]:
         if path.suffix.lower() == ".csv":
             raise InputError(f"{path} is no run folder. Another library's results go after --baseline.")
         Folder(path).read_record()
+        if path.resolve() in found:
+            warnings.warn(f"{path} is given twice, and is shown once.", stacklevel=2)
         found.setdefault(path.resolve(), (path, name.strip() if is_named else None))
     if len(names := [name for _, name in found.values() if name]) > len(set(names)):
         raise InputError(f"Two folders are called {max(names, key=names.count)!r}. Give each a name of its own.")

@@ -7,10 +7,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli
+from helpers import ROOT, cli, swipe
+from legged_robots import TINY, walker
 
 import purejaxgdpo
-from purejaxgdpo.analysis.episodes import gait
+from purejaxgdpo.analysis.episodes import gait, motion, names, table, watch
+from purejaxgdpo.runner.evaluation.recorder import Recorder
 
 # A leg with two joints. The second one pumps its foot against the floor: 2.5 times a second, lifting it by 4 cm.
 PUMP = """
@@ -95,6 +97,8 @@ def test_a_run_that_is_still_training_can_be_watched_beside_another(finished, tm
     assert (first["label"], second["label"], first["steps"]) == ("<i>done", "going", 9)
     assert first["groups"] == second["groups"] and "<i>done" not in (tmp_path / "w.html").read_text("utf-8")
     assert "has room for 4" in cli("watch", finished, going, "--run", 0, 1, 2).err
+    assert first["ending"] == "was cut off by --steps"
+    assert "given twice" in cli("watch", going, f"again={going}", "--steps", 1).err
 
 
 @pytest.mark.slow
@@ -118,7 +122,7 @@ def test_two_checkpoints_play_in_a_browser(pumping, browse, width, scheme, tmp_p
     page, rows = browse(tmp_path / "watch.html", width, scheme), purejaxgdpo.trace(pumping)
     page.wait_for_function("views.length === 2")
     foot, frequency, duty, clearance = page.locator("#gait tbody tr").last.locator("> *").all_text_contents()
-    assert (foot, float(frequency)) == ("toe", 2.5) and float(clearance) == pytest.approx(4, abs=0.2)
+    assert (*foot.split(), float(frequency)) == ("B", "toe", 2.5) and float(clearance) == pytest.approx(4, abs=0.2)
     assert float(duty) == pytest.approx(rows["contact/toe"].mean(), abs=0.01)
 
     page.locator("#scrub").fill("25")
@@ -145,3 +149,118 @@ def test_two_checkpoints_play_in_a_browser(pumping, browse, width, scheme, tmp_p
     page.go_back()
     page.wait_for_function("views.length === 2 && Number(scrub.value) === tick")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.fixture(scope="module")
+def four(tmp_path_factory):
+    """A page of four robots. The last one's episode is cut short, as by a fall."""
+    folder = tmp_path_factory.mktemp("four")
+    (folder / "dog.urdf").write_text(walker())
+    more = ["--seeds=4", "--eval-episodes=1", "--out", folder / "run"]
+    assert cli("train", "gdpo", "--env", folder / "dog.urdf", *TINY, *more).code == 0
+    policies = [purejaxgdpo.load_policy(folder / "run", run) for run in range(4)]
+    recorder = Recorder(policies[0])
+    recordings = {f"policy {n}": recorder.record(policy, 20 if n == 3 else 60, 1) for n, policy in enumerate(policies)}
+    recordings["policy 3"].terminated[-1] = True
+    watch.write(recordings, 60, folder / "watch.html")
+    return folder / "watch.html"
+
+
+@pytest.mark.slow
+def test_four_policies_fit_a_phone_where_a_swipe_scrolls_and_a_tap_seeks(four, browse):
+    page = browse(four, 390, "dark")
+    page.wait_for_function("views.length === 4")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.locator("#stage").bounding_box()["height"] < 400
+    assert all(x.bounding_box()["width"] > 150 for x in page.locator("iframe").all())
+    controls = page.locator("button, select, input").all()
+    assert min(min(x.bounding_box()["width"], x.bounding_box()["height"]) for x in controls) >= 44
+    assert page.locator(".row").evaluate_all("(rows) => rows.every((x) => x.offsetHeight <= 34)")
+    ticks = "(chart) => [1, 2, 3, 4].map((n) => chart.querySelectorAll(`.y${n > 1 ? n : ''}tick`).length)"
+    assert min(page.locator(".chart").first.evaluate(ticks)) >= 2
+
+    for start in (650, 100):  # On a plot, and on a robot.
+        before = page.evaluate("scrollY")
+        swipe(page, 120, start, right=10, down=-90)
+        assert page.evaluate("scrollY") > before + 40 and page.evaluate("tick") == 1
+    page.evaluate("scrollTo(0, 0)")
+    page.touchscreen.tap(220, 650)
+    page.wait_for_function("tick > 20")
+
+
+@pytest.mark.slow
+def test_policies_have_letters_and_one_that_has_ended_shows_no_values(four, browse):
+    page = browse(four)
+    page.wait_for_function("views.length === 4")
+    assert page.locator("figcaption b:first-child").all_text_contents() == list("ABCD")
+    chart = page.locator(".chart").first
+    lines = chart.locator(".js-plotly-plot").evaluate(
+        "(x) => x.data.filter((t) => t.line?.dash).map((t) => t.line.dash)"
+    )
+    assert len(set(lines)) == 4 and "height (m)" in chart.locator(".name").all_text_contents()
+    page.locator("#scrub").fill("10")
+    assert "ended" not in chart.inner_text() and not page.locator(".ended:visible").count()
+    page.locator("#scrub").fill("30")
+    assert chart.locator(".row").first.locator(".reading").last.text_content() == "D ended"
+    assert page.locator(".ended:visible").all_text_contents() == ["Ended: it fell at 0.40 s"]
+
+    camera = "views.flatMap((x) => [...x.inside.camera.position.toArray(), ...x.inside.controls.target.toArray()])"
+    before = page.evaluate(camera)
+    page.mouse.move(100, 150)
+    page.mouse.down()
+    page.mouse.move(180, 170, steps=4)
+    page.wait_for_function(f"Math.abs({camera}[0] - {before[0]}) > 0.05")
+    page.mouse.up()
+    page.click("#reset")
+    assert page.evaluate(camera) == pytest.approx(before, abs=0.02)
+
+
+@pytest.mark.slow
+def test_a_robots_observation_has_names(four):
+    choices = dict(content(four)["episodes"][0]["choices"])
+    seen = {name: x for title, rows in choices.items() if title.startswith("Observation") for name, x in rows}
+    assert len(seen) == 47 and not any(name.rpartition("/")[2].isdigit() for name in seen)
+    # Before a step, it sees the last step's angles, from the standing pose and with a little noise.
+    for joint, angles in choices["Joint positions (rad or m)"]:
+        assert np.std(np.subtract(seen[f"joint_pos/{joint}"][1:], angles[:-1])) < 0.015
+    assert seen["command/forward"][1:] == content(four)["episodes"][0]["commands"]["forward (m/s)"][:-1]
+
+
+@pytest.mark.slow
+def test_without_webgl_the_page_says_so_and_keeps_its_plots(four, browse):
+    no_webgl = """{
+      const usual = HTMLCanvasElement.prototype.getContext;
+      HTMLCanvasElement.prototype.getContext = function (kind) {
+        return /webgl/.test(kind) ? null : usual.call(this, kind);
+      };
+    }"""
+    page = browse(four, first_script=no_webgl)
+    assert page.get_by_text("gives no WebGL").is_visible() and not page.locator("iframe").count()
+    page.click("#play")
+    page.wait_for_function("tick > 5")
+
+
+@pytest.mark.slow
+def test_a_users_joystick_shows_its_command_its_height_and_its_mirrors_names(tmp_path):
+    env = f"{ROOT}/examples/quadruped/quadruped.py:make"
+    assert cli("train", "ppo", "--env", env, *TINY, "--eval-episodes=1", "--out", tmp_path).code == 0
+    policy = purejaxgdpo.load_policy(tmp_path)
+    recording = Recorder(policy).record(policy, 40)
+    rows = table.of(recording, moved := motion.of(recording))
+    error = np.hypot(*(rows[f"actual/{x}"] - rows[f"commanded/{x}"] for x in ("forward", "sideways")))
+    np.testing.assert_allclose(error, rows["metrics/tracking_error"], atol=1e-4)
+    np.testing.assert_allclose(rows["height"], recording.physics["qpos"][:, 2], atol=1e-5)
+    assert list(names.of_observation(policy.env).values())[:4] == ["vx", "vy", "vz", "roll_rate"]
+
+    # A `command` that no term or metric holds the speed to is something else.
+    unrelated = recording.physics | {"command": np.random.default_rng(0).normal(size=(len(rows), 3))}
+    assert "commanded/forward" not in table.of(recording._replace(physics=unrelated), moved)
+
+
+@pytest.mark.slow
+def test_a_walker_that_follows_a_speed_shows_it(tmp_path):
+    assert cli("train", "ppo", "--env", "task/hopper-velocity", *TINY, "--eval-episodes=1", "--out", tmp_path).code == 0
+    rows = purejaxgdpo.trace(tmp_path)
+    error = (rows["actual/forward"] - rows["commanded/forward"]).abs()
+    np.testing.assert_allclose(error, rows["metrics/tracking_error"], atol=1e-4)
+    assert rows["height"][0] == pytest.approx(1.25, abs=0.02)

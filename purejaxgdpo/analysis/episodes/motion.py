@@ -89,11 +89,18 @@ def _gap(model: mujoco.MjModel, data: mujoco.MjData, geom: int, points: np.ndarr
     """Over a height field it is the height, since MuJoCo's distance to one gives up after 50 of its cells."""
     if model.geom_type[ground] != _Shape.mjGEOM_HFIELD:
         return mujoco.mj_geomDistance(model, data, geom, ground, _FARTHEST, None)
-    field = model.hfield(model.geom_dataid[ground])
     points = data.geom_xpos[geom] + points @ data.geom_xmat[geom].reshape(3, 3).T
+    return np.min(heights_over(model, data, ground, points))
+
+
+def heights_over(model: mujoco.MjModel, data: mujoco.MjData, ground: int, points: np.ndarray) -> np.ndarray:
+    """Of points in the world, over a plane or a height field."""
     points = (points - data.geom_xpos[ground]) @ data.geom_xmat[ground].reshape(3, 3)
+    if model.geom_type[ground] == _Shape.mjGEOM_PLANE:
+        return points[:, 2]
+    field = model.hfield(model.geom_dataid[ground])
     cells = (points[:, [1, 0]] / field.size[[1, 0]] + 1) / 2 * (np.array(field.data.shape) - 1)
-    return np.min(points[:, 2] - field.size[2] * ndimage.map_coordinates(field.data, cells.T, order=1, mode="nearest"))
+    return points[:, 2] - field.size[2] * ndimage.map_coordinates(field.data, cells.T, order=1, mode="nearest")
 
 
 def floor(model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray] | None:

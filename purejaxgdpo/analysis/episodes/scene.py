@@ -1,4 +1,4 @@
-"""A MuJoCo model in trimesh's viewer, which is one offline page on three.js. watch.js moves its bodies."""
+"""A MuJoCo model in trimesh's viewer, which is one offline page on three.js. views.js moves its bodies."""
 
 import hashlib
 from typing import Any

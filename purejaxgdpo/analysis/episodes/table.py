@@ -8,19 +8,19 @@ import mujoco
 import numpy as np
 import pandas as pd
 
-from purejaxgdpo.analysis.episodes import motion
+from purejaxgdpo.analysis.episodes import motion, trunk
 from purejaxgdpo.analysis.episodes.motion import Motion
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.core.settings import Count, coerce
-from purejaxgdpo.envs import observations
+from purejaxgdpo.envs import Env, observations
 from purejaxgdpo.envs.adapters import legged_adapter
+from purejaxgdpo.envs.observations import Slot
 from purejaxgdpo.runner.evaluation import trained
 from purejaxgdpo.runner.evaluation.recorder import Recorder, Recording
 from purejaxgdpo.runner.experiment import Seed
 
 __all__ = ["trace"]
 
-MOTIONS = {"forward": "m/s", "sideways": "m/s", "turning": "rad/s"}  # Those of a joystick's command.
 _MOST_OBSERVED = 512  # More than this is a picture.
 
 
@@ -63,10 +63,7 @@ def of(recording: Recording, moved: Motion | None) -> pd.DataFrame:
     task = legged_adapter.task_of(env)
     actuators = motion.actuator_names(task.mj_model if task else moved.model) if moved else []
     add("action", actuators if len(actuators) == len(actions) else range(len(actions)), actions)
-    for kind in ("commanded", "actual") if task else ():
-        add(kind, MOTIONS, recording.physics[kind].T)
-    if task:
-        columns["height"] = recording.physics["height"]
+    columns |= trunk.columns(recording, moved)
     columns["reward"] = recording.rewards[:, -1]
     add("rewards", env.terms, recording.rewards.T[:-1])
     add("metrics", env.metric_names, recording.metrics.T)
@@ -84,8 +81,17 @@ def of(recording: Recording, moved: Motion | None) -> pd.DataFrame:
         geoms = dict(zip(moved.touching, motion.geom_names(moved.model, list(moved.touching)), strict=True))
         add("contact", geoms.values(), (x.astype(int) for x in moved.touching.values()))
         add("clearance", map(geoms.get, moved.clearance), (x.astype(np.float32) for x in moved.clearance.values()))
-    if env.actor_inputs <= _MOST_OBSERVED:
-        now = [(place, x) for place, x in enumerate(observations.slots(env)[: env.actor_inputs]) if not x.age]
-        names = (f"{x.key}/{x.entry}".removeprefix(f"{observations.WHOLE}/") for _, x in now)
-        add("observation", names, (recording.observations[:, place] for place, _ in now))
+    seen = observed(env)
+    add("observation", map(slot_name, seen.values()), (recording.observations[:, place] for place in seen))
     return pd.DataFrame(columns)
+
+
+def observed(env: Env) -> dict[int, Slot]:
+    """What the actor sees of the present step, by its place in the flat observation."""
+    if env.actor_inputs > _MOST_OBSERVED:
+        return {}
+    return {place: slot for place, slot in enumerate(observations.slots(env)[: env.actor_inputs]) if not slot.age}
+
+
+def slot_name(slot: Slot) -> str:
+    return str(slot.entry) if slot.key == observations.WHOLE else f"{slot.key}/{slot.entry}"

@@ -14,6 +14,7 @@ from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.envs import Env, bodies, wrappers
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.rollout import episodes, stepping
+from purejaxgdpo.envs.tasks.velocity import Velocity
 from purejaxgdpo.runner.evaluation.player import Case
 from purejaxgdpo.runner.evaluation.trained import TrainedPolicy
 from purejaxgdpo.runner.training import program
@@ -40,7 +41,7 @@ class Recording(NamedTuple):
     terminated: np.ndarray
     at_goal: np.ndarray
     truncated: np.ndarray
-    physics: dict[str, np.ndarray]  # As `bodies.physics`.
+    physics: dict[str, np.ndarray]  # As `bodies.physics`, with the command if there is one.
     states: PyTree  # The environment's own, if they were asked for.
     next_observations: np.ndarray
     start: Start
@@ -113,7 +114,7 @@ class Recorder:
     def _row(self, before: PyTree, after: PyTree, action: Array, step: stepping.Transition) -> tuple[Array, Any]:
         metrics = jnp.where(step.is_infinite, jnp.inf, jnp.where(step.readings[1] > 0, step.readings[0], jnp.nan))
         physics, state = self._scene(after)
-        physics |= bodies.brax_torques(self.env, before, action)
+        physics |= bodies.brax_torques(self.env, before, action) | _command(self.env, before, after)
         taken = step.observation, action, step.totals, metrics, step.terminated, step.at_goal, step.truncated
         return step.valid, (*taken, physics, state, step.next_observation)
 
@@ -121,3 +122,17 @@ class Recorder:
         own = wrappers.innermost_state(self.env, state) if self.with_states else None
         plain = jax.tree.map(lambda x: jax.random.key_data(x) if jax_helpers.is_key(x) else x, own)
         return bodies.physics(self.env, state), plain
+
+
+def _command(env: Env, before: PyTree, after: PyTree) -> dict[str, Array]:
+    """What a step was asked for. Another library's `command` may mean anything, so it is only kept."""
+    repeats = math.prod(wrappers.repeats(env))
+    while isinstance(env, wrappers.Wrapper):
+        if isinstance(env, Velocity):
+            old, new = (state.physics.pipeline_state.x.pos[0, :1] for state in (before, after))
+            return {"commanded": before.command[None], "actual": (new - old) / (env.dt * repeats)}
+        before, after = env.inner_state(before), env.inner_state(after)
+        env = env.inner
+    info = getattr(before, "info", None)
+    command = info.get("command") if isinstance(info, dict) else None
+    return {"command": command} if isinstance(command, Array) and command.shape == (3,) else {}
