@@ -1,5 +1,6 @@
 """Start states cost in proportion to the episodes that end, and are always fresh."""
 
+import functools
 import re
 
 import jax
@@ -98,3 +99,37 @@ def test_the_lowered_program_resets_a_block_in_a_branch_and_the_whole_batch_only
 
 def test_a_checkpoint_holds_no_spare_start_states(finished):
     assert "envs/limit" in saved_arrays(finished) and not any("spares" in name for name in saved_arrays(finished))
+
+
+def lowered_resets(env):
+    train = gdpo.make_train(gdpo.Config(num_envs=1024, rollout_steps=4, total_steps=16384), env)
+    return resets_in(jax.jit(train).trace(jax.random.key(0)).lower(lowering_platforms=("cuda",)).as_text())
+
+
+def test_on_an_accelerator_a_cheap_reset_needs_no_branch_and_gives_the_same_steps(monkeypatch):
+    def played():
+        return jax.jit(lambda: rollouts(Lottery(0.1), jax.random.key(0), 100, 2))()
+
+    with_spares = played()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert lowered_resets(Lottery()) == {("1024x2", False)}
+    np.testing.assert_allclose(played().observation, with_spares.observation, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda x: jax.lax.fori_loop(0, 100, lambda _, x: jnp.sin(x), x),
+        lambda x: functools.reduce(lambda x, _: jnp.sin(x), range(500), x),
+        lambda x: jnp.sin(x * jnp.arange(20_000)[:, None]).mean(axis=0),
+    ],
+    ids=["a loop", "many operations", "large arrays"],
+)
+def test_on_an_accelerator_a_dear_reset_stays_in_its_branch(monkeypatch, work):
+    class Dear(Lottery):
+        def reset(self, key):
+            start = work(super().reset(key)[0])
+            return start, start
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert lowered_resets(Dear()) == {("1024x2", False), ("128x2", True)}

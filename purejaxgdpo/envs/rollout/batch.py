@@ -127,12 +127,12 @@ def _step(env: Env, batch: Any, action: Array, key: Array) -> tuple[Batch, Trans
         return _start_states(env, *jax.tree.map(lambda x: x[rows], (batch.key, batch.restarts + 1, batch.level)))
 
     done = transition.done
-    spares = restarts.supplied(batch.spares, done, batch.limit - episode.length, next_starts)
-    first = wrappers.carried_over(env, episode.state, spares.episode.state, transition.finished)
+    starts, spares = restarts.take(batch.spares, done, batch.limit - episode.length, next_starts)
+    first = wrappers.carried_over(env, episode.state, starts.state, transition.finished)
     batch = batch._replace(
-        episode=jax_helpers.where(done, spares.episode._replace(state=first), episode),
+        episode=jax_helpers.where(done, starts._replace(state=first), episode),
         limit=jnp.where(done, stepping.step_limit(env), batch.limit),
         restarts=batch.restarts + done,
-        spares=spares._replace(ready=spares.ready & ~done),
+        spares=spares,
     )
     return batch, transition

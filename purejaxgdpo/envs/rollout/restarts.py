@@ -3,20 +3,26 @@
 Each environment holds its next start state ready. When one is needed and missing, a small block of them is computed:
 those that are needed, and those that will be soonest. A start state depends only on its environment's key and on how
 often that has restarted, so when it is computed changes no result.
+
+A branch makes a GPU wait for its host. So on an accelerator, a reset of few operations is computed at every step.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend import core
 
 from purejaxgdpo.core.jax_helpers import in_any_run
 from purejaxgdpo.envs.rollout.stepping import Episode
 
 # Smaller blocks would waste fewer resets, but an accelerator takes about as long for a few as for hundreds.
 _BLOCKS, _SMALLEST_BLOCK = 8, 16
+_FEW_OPERATIONS, _FEW_NUMBERS = 400, 10_000  # The second is of one operation's result, for each environment.
+_OF_UNKNOWN_COST = ("while", "scan", "sort", "ffi_call", "pure_callback", "io_callback")
 
 
 class Spares(NamedTuple):
@@ -35,8 +41,38 @@ def is_spare(name: str) -> bool:
     return "spares/episode/" in name or name.endswith("spares/ready")
 
 
-def supplied(spares: Spares, needed: Array, steps_left: Array, compute: Callable[[Array], Episode]) -> Spares:
-    """`spares` with every `needed` one ready. `compute(rows)` gives those environments' next start states."""
+def take(
+    spares: Spares, needed: Array, steps_left: Array, compute: Callable[[Array], Episode]
+) -> tuple[Episode, Spares]:
+    """Start states, of which the `needed` rows are right, and the spares that are left.
+
+    `compute(rows)` gives those environments' next start states.
+    """
+    everyone = jnp.arange(len(needed))
+    if (
+        jax.default_backend() != "cpu"
+        and _cost(jax.make_jaxpr(compute)(everyone).jaxpr, len(needed)) <= _FEW_OPERATIONS
+    ):
+        starts = compute(everyone)
+    else:
+        spares = _supplied(spares, needed, steps_left, compute)
+        starts = spares.episode
+    return starts, spares._replace(ready=spares.ready & ~needed)
+
+
+def _cost(jaxpr: core.Jaxpr, rows: int) -> float:
+    """The number of operations, or infinity if one of them may take long."""
+    total = 0.0
+    for equation in jaxpr.eqns:
+        is_large = any(getattr(x.aval, "size", 0) > _FEW_NUMBERS * rows for x in equation.outvars)
+        if is_large or equation.primitive.name in _OF_UNKNOWN_COST:
+            return math.inf
+        total += 1 + sum(_cost(inner, rows) for inner in core.jaxprs_in_params(equation.params))
+    return total
+
+
+def _supplied(spares: Spares, needed: Array, steps_left: Array, compute: Callable[[Array], Episode]) -> Spares:
+    """`spares` with every `needed` one ready."""
     count = len(needed)
     block = min(count, max(_SMALLEST_BLOCK, count // _BLOCKS))
 
