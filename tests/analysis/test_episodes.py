@@ -6,11 +6,13 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import probes
 import pytest
-from helpers import ROOT, cli, swipe
+from helpers import ROOT, cli, random_policy, swipe
 from legged_robots import TINY, walker
 
 import purejaxgdpo
+from purejaxgdpo.algorithms import ppo
 from purejaxgdpo.analysis.episodes import gait, motion, names, table, watch
 from purejaxgdpo.runner.evaluation.recorder import Recorder
 
@@ -74,6 +76,25 @@ def test_a_gait_by_hand():
     found = gait.foot("toe", on_ground, 0.02 * ~on_ground, seconds=0.02)
     assert (found.frequency, found.duty_factor, found.clearance) == pytest.approx((5, 76 / 101, 0.02))
     assert gait.foot("toe", np.ones(9, bool), np.zeros(9), 0.02)[2:] == (None, 1, None)
+
+
+class Stumbles(probes.Counter):
+    """Earns a bonus at each step, and falls at the tenth."""
+
+    def __init__(self):
+        super().__init__(limit=20, falls_at=10)
+        self.reward_weights = {"aim": 1.0}
+
+    def step(self, key, state, action):
+        return super().step(key, state, action)._replace(rewards={"aim": 1.0})
+
+
+def test_a_fall_that_still_earns_a_bonus_is_no_goal(tmp_path):
+    policy = random_policy("ppo", ppo.Config(hidden_sizes=(4,)), Stumbles())
+    recording = Recorder(policy).record(policy)
+    assert recording.rewards.tolist() == [[1, 1]] * 10
+    watch.write({"run": recording}, 100, tmp_path / "watch.html")
+    assert content(tmp_path / "watch.html")["episodes"][0]["ending"] == "fell"
 
 
 def test_a_trace_is_the_first_episode_of_the_evaluation(finished, tmp_path):

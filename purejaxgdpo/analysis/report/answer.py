@@ -46,11 +46,12 @@ def _failures(order: Sequence[Method], measure: Yardstick) -> list[str]:
     """The figures are means of the middle half, in which a failed seed leaves no trace."""
     found = []
     for method in order:
-        if failed := failed_seeds.find(method, measure):
+        seeds, failed = len(method.runs), failed_seeds.find(method, measure)
+        if method.diverged == seeds:
+            found.append(f"Every seed of {method.label} diverged.")
+        elif failed:
             fates = _listed([f"{method.seed_name(run)} {fate}" for run, fate in failed.items()])
-            seeds = len(method.runs)
-            count = f"The result of {method.label} holds for {seeds - len(failed)} of {seeds} seeds"
-            found.append(f"{count}: {fates}." if len(failed) < seeds else f"In {method.label}, {fates}.")
+            found.append(f"The result of {method.label} holds for {seeds - len(failed)} of {seeds} seeds: {fates}.")
     if len(found) > _MOST_NAMED + 1:
         return [*found[:_MOST_NAMED], f"Seeds failed in {len(found) - _MOST_NAMED} more methods."]
     return found

@@ -102,7 +102,8 @@ class Recorder:
 
     def _play_on(self, case: Case, trial: episodes.Trial) -> tuple[episodes.Trial, Any]:
         def one_step(before: episodes.Trial) -> tuple[episodes.Trial, Any]:
-            fresh = before.episodes._replace(totals=0 * before.episodes.totals)  # So they become this step's own.
+            # The native return becomes this step's own. The terms' sums stay, since they tell a goal from a fall.
+            fresh = before.episodes._replace(totals=before.episodes.totals.at[:, -1].set(0))
             after, taken = episodes.step_trial(
                 self.env, *self._policy_and_key(case), before._replace(episodes=fresh), self.greedy
             )
@@ -115,7 +116,8 @@ class Recorder:
         metrics = jnp.where(step.is_infinite, jnp.inf, jnp.where(step.readings[1] > 0, step.readings[0], jnp.nan))
         physics, state = self._scene(after)
         physics |= bodies.brax_torques(self.env, before, action) | _command(self.env, before, after)
-        taken = step.observation, action, step.totals, metrics, step.terminated, step.at_goal, step.truncated
+        rewards = jnp.append(step.rewards, step.totals[-1])
+        taken = step.observation, action, rewards, metrics, step.terminated, step.at_goal, step.truncated
         return step.valid, (*taken, physics, state, step.next_observation)
 
     def _scene(self, state: PyTree) -> tuple[dict[str, Array], Any]:
