@@ -17,7 +17,7 @@ from symmetric_envs import Boat
 import purejaxgdpo
 from purejaxgdpo import InputError, envs
 from purejaxgdpo.algorithms import a2c, gdpo, gdpo_front, grpo, ppo, reinforce
-from purejaxgdpo.core import moments
+from purejaxgdpo.core import moments, networks
 from purejaxgdpo.core.networks.mirrors import Mirror, Symmetry, TieBreak
 from purejaxgdpo.envs import mirrors
 from purejaxgdpo.envs.probe import mirror_check
@@ -235,3 +235,13 @@ def test_a_tie_is_broken_only_near_a_symmetric_state_and_only_for_limbs():
     np.testing.assert_allclose(nudges, np.outer([1, 0.8, 0], [0.09, 0.09, -0.09, 0.09, 0]), atol=1e-7)
     np.testing.assert_allclose(legs(nudges), -nudges)
     assert TieBreak.of(state, state) is None
+
+
+def test_a_tied_gradient_needs_no_scatter():
+    """A GPU would run one for each layer in each gradient step."""
+    swap = Mirror((1, 0, 2), (1, 1, -1))
+    critic = networks.Critic(1, (4,), stem=networks.Stem(symmetry=Symmetry(swap, swap)))
+    params = jax.eval_shape(critic.init, jax.random.key(0), np.ones(3))
+    gradient = jax.jit(jax.grad(lambda params: critic.apply(params, np.arange(3.0)).sum()))
+    program = gradient.trace(params).lower(lowering_platforms=("cuda",)).as_text()
+    assert "gather" in program and "stablehlo.scatter" not in program

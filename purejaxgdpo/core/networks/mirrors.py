@@ -106,15 +106,21 @@ def _tied_tangent(inputs: Mirror, outputs: Mirror, primals: PyTree, tangents: Py
     return primals[0], _tied(tangents[0], inputs, outputs)
 
 
+def _image(mirror: Mirror, x: Array, axis: int = -1) -> Array:
+    """`mirror(x)`, declared as its own inverse and transpose. Its gradient is then a gather too, and not a scatter."""
+    reflect = functools.partial(mirror, axis=axis)
+    return jax.lax.custom_linear_solve(reflect, x, lambda _, y: reflect(y), symmetric=True)
+
+
 def _tied(params: PyTree, inputs: Mirror, outputs: Mirror, gain: float = 1.0) -> PyTree:
     """The mean of an actor's or a critic's parameters and their mirror image."""
 
     def dense(layer: PyTree, rows: Mirror, columns: Mirror) -> PyTree:
-        kernel = gain / 2 * (layer["kernel"] + rows(columns(layer["kernel"]), axis=0))
+        kernel = gain / 2 * (layer["kernel"] + _image(rows, _image(columns, layer["kernel"]), axis=0))
         return {"kernel": kernel} | ({"bias": mean(layer["bias"], columns)} if "bias" in layer else {})
 
     def mean(x: Array, columns: Mirror) -> Array:
-        return (x + columns(x)) / 2
+        return (x + _image(columns, x)) / 2
 
     layers, features = dict(params["params"]), inputs
     if "gru" in layers:  # Its layers are called ir, iz and in for the input, and hr, hz and hn for the state.

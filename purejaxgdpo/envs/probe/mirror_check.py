@@ -74,13 +74,16 @@ def judge(recorded: Sequence[np.ndarray], symmetry: Symmetry, labels: Sequence[s
     before, actions, after, reward, valid = recorded
     mirror, labels = symmetry.observation + symmetry.action + Mirror.identity(1), [*labels, _TASK]
     known = np.array([label is not None for label in labels])
-    values = np.concatenate([before, actions, np.zeros_like(reward[..., :1])], axis=-1) * known
+    values = np.concatenate([before, actions, np.zeros_like(reward[..., :1])], axis=-1, dtype=np.float32) * known
     moved = _centred(after - before, valid)
-    changes = np.concatenate([moved, np.zeros_like(actions), np.ones_like(reward[..., :1])], axis=-1) * known
+    unmoved = np.zeros_like(actions), np.ones_like(reward[..., :1])
+    changes = np.concatenate([moved, *unmoved], axis=-1, dtype=np.float32) * known
     # A command moves nothing, but it decides whether a change of speed pays.
     gains = np.diff(reward, axis=0, prepend=reward[:1])
     factors = [1, *np.split(gains, gains.shape[-1], axis=-1)]
-    links = np.array([_correlations(values, factor * changes, valid, mirror) for factor in factors])
+    causes = _standardized(values, valid, mirror)
+    effects = (_standardized(factor * changes, valid, mirror) for factor in factors)
+    links = np.array([_correlations(causes, own, mirror) for own in effects])
     clipped = np.clip(links, -STRONG, STRONG)
 
     def refuse(entries: np.ndarray, fault: str) -> None:
@@ -139,12 +142,12 @@ def _standardized(x: np.ndarray, valid: np.ndarray, mirror: Mirror) -> np.ndarra
     weights, centred = valid[..., None].astype(np.float32), _centred(x, valid)
     variance, size = (np.mean(np.square(y * weights), axis=(0, 1), dtype=float) for y in (centred, x))
     spread = np.sqrt((variance + variance[list(mirror.twins)]) / 2)
-    return np.clip(centred / np.where(variance > 1e-10 * size, spread, np.inf), -5, 5).astype(np.float32)
+    return np.clip(centred / np.where(variance > 1e-10 * size, spread, np.inf).astype(np.float32), -5, 5)
 
 
-def _correlations(causes: np.ndarray, effects: np.ndarray, valid: np.ndarray, mirror: Mirror) -> tuple[Any, Any]:
+def _correlations(causes: np.ndarray, effects: np.ndarray, mirror: Mirror) -> tuple[Any, Any]:
     """Of each cause with each effect, and those of their mirror images. 0 where both may be noise."""
-    x, y = (_standardized(z, valid, mirror).swapaxes(0, 1).reshape(BATCHES, -1, z.shape[-1]) for z in (causes, effects))
+    x, y = (z.swapaxes(0, 1).reshape(BATCHES, -1, z.shape[-1]) for z in (causes, effects))
     batches = x.swapaxes(1, 2) @ y / x.shape[1]
     found, error = batches.mean(axis=0), batches.std(axis=0, ddof=1) / np.sqrt(BATCHES)
     twins, signs = np.ix_(mirror.twins, mirror.twins), np.outer(mirror.signs, mirror.signs)
