@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from purejaxgdpo.core import devices
@@ -51,7 +52,8 @@ def step(
         grads = devices.mean(grads)
         change, state = _adam(own_rate, max_grad_norm).update(grads, state)
         stepped.append((optax.apply_updates(params, change), state))
-        metrics |= own_metrics | {f"{name}_loss": value, f"{name}_grad_norm": optax.tree.norm(grads)}
+        norm = optax.tree.norm(ravel_pytree(grads)[0])  # As the clip has it, so that XLA computes it once.
+        metrics |= own_metrics | {f"{name}_loss": value, f"{name}_grad_norm": norm}
     networks, states = zip(*stepped, strict=True)
     return (networks, states), metrics
 

@@ -49,7 +49,7 @@ def orthogonal(gain: float) -> Callable[..., Array]:
 
 def dense(size: int, kernel_init: Callable[..., Array], name: str) -> nn.Dense:
     def dot(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
-        is_large = math.prod(x.shape[:-1]) >= 256  # A small batch gains nothing.
+        is_large = math.prod(x.shape[:-1]) >= 64  # A small batch gains nothing.
         return product(x, kernel) if is_large else x @ kernel
 
     return nn.Dense(size, kernel_init=kernel_init, dot_general=dot, name=name)

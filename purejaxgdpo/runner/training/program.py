@@ -30,6 +30,7 @@ CPU_OPTIONS = {
     "xla_backend_optimization_level": 1,  # Compiles sooner than the default, 3, and runs about as fast.
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",  # Despite its name, it also runs Brax's physics faster.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",  # YNNPACK's short sums are slow.
+    "xla_cpu_prefer_vector_width": 512,  # Where the CPU has such vectors. XLA's default is 256.
 }
 RUNS_ONCE = {"xla_backend_optimization_level": 0, **jax_helpers.QUICKER_CODE_GENERATOR}
 # Waking a thread takes longer than a small product does. Idle cores do better with a network each.
