@@ -226,7 +226,8 @@ def _missed_limits(method: Method) -> Iterator[Finding]:
     for name, targets in method.targets.items():
         if 2 * len(missed := [target for target in targets if not target["met"]]) >= len(targets):
             values = [target["value"] for target in missed if target["value"] is not None]
-            reached = f"it ends at {np.mean(values):.4g}" if values else "it has no value"
+            unit = f" {method.unit(method.limited_column(name))}".rstrip()
+            reached = f"it ends at {np.mean(values):.4g}{unit}" if values else "it has no value"
             if greedy := [x for target in missed if (x := target.get("greedy")) is not None]:
                 reached += f", or {np.mean(greedy):.4g} with the greedy actions of an export"
             gaps, is_infinite = gaps_text(missed), any("infinite" in target for target in missed)

@@ -21,18 +21,23 @@ class Hit(NamedTuple):
     figures: str  # What shows it.
 
 
+def _step_limit(method: Method) -> int:
+    return (method.program["environment"] or {}).get("max_steps", 0)
+
+
 def falls(entry: Entry, method: Method) -> Iterator[Hit]:
     """A reward as written may pay for a fast gait that falls in the end, so there only an early fall counts."""
     if entry["goal_rate"] is None or not (method.program["robot"] or len(method.objectives) > 1):
         return
     share, length = entry["fall_rate"], entry["episode_length"]
-    limit = (method.program["environment"] or {}).get("max_steps", 0)
-    if (share >= 0.6 and method.side_terms) or (share >= 0.9 and length < 0.25 * limit):
+    if (share >= 0.6 and method.side_terms) or (share >= 0.9 and length < 0.25 * _step_limit(method)):
         yield Hit("the robot", f"{share:.0%} of them, which last {length:.0f} steps")
 
 
 def meets_limit_by_falling(entry: Entry, method: Method) -> Iterator[Hit]:
-    if entry["goal_rate"] is not None and entry["fall_rate"] >= 0.6:
+    """A fall late in an episode may have any cause, and does little for a mean per step."""
+    is_early = entry["episode_length"] < 0.5 * _step_limit(method)
+    if entry["goal_rate"] is not None and entry["fall_rate"] >= 0.6 and is_early:
         figures = f"{entry['fall_rate']:.0%} fall, and they last {entry['episode_length']:.0f} steps"
         yield from (Hit(f"limit {name}", figures) for name, target in entry["targets"].items() if target["met"])
 

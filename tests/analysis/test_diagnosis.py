@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from helpers import PROBES, cli, summary, sweep
 
-from purejaxgdpo.analysis import diagnosis, results
+from purejaxgdpo.analysis import diagnosis, failures, results
 
 STANDING = "it stands still, or does no better than that"
 
@@ -189,3 +189,14 @@ def test_side_terms_that_are_the_only_guide_are_not_blamed_and_a_student_is_told
     assert "--task" in found["it never pays"] and "side_pull" not in found["it never pays"]
     flags = "--env", f"{PROBES}:Beacon", "--total-steps", "512", "--num-envs", "8", "--out", tmp_path / "student"
     assert "term arrived: it never pays" in cli("train", "distill", "--teacher", folder, *flags).err
+
+
+def test_only_an_early_fall_is_blamed_on_a_limit(finished):
+    (method,) = results.load([finished])
+    step_limit = method.program["environment"]["max_steps"]
+
+    def blamed(length):
+        entry = {"goal_rate": 0.0, "fall_rate": 0.8, "episode_length": length, "targets": {"power": {"met": True}}}
+        return [hit.where for hit in failures.meets_limit_by_falling(entry, method)]
+
+    assert (blamed(0.2 * step_limit), blamed(0.8 * step_limit)) == (["limit power"], [])
