@@ -60,7 +60,7 @@ def measure(contender: Contender, python: Path, cache: Path, timeout: float) -> 
             command = [*pinned, python, HERE / f"{contender.script}.py", json.dumps(job), *contender.flags]
             if contender.script == "physics":  # Only its steady rate counts.
                 env["JAX_COMPILATION_CACHE_DIR"] = str(cache.with_name("physics"))
-            output, process = _timed(command, env, scratch, timeout)
+            output, process = timed(command, env, scratch, timeout)
             return json.loads(output.splitlines()[-1]) | process
         shapes = {name: getattr(job, name) for name in ("env", "seeds", "num_envs", "rollout_steps", "minibatches")}
         # No warm-up, so that every step is learned from, as in the peers.
@@ -68,14 +68,14 @@ def measure(contender: Contender, python: Path, cache: Path, timeout: float) -> 
         settings |= {"warmup_steps": 0, "preset": False, "out": "run"}
         flags = [*contender.flags, *(f"--{name}={value}" for name, value in settings.items())]
         env["JAX_COMPILATION_CACHE_DIR"] = str(cache)
-        _, process = _timed([python, "-m", "purejaxgdpo", "train", *flags], env, scratch, timeout)
+        _, process = timed([python, "-m", "purejaxgdpo", "train", *flags], env, scratch, timeout)
         summary = json.loads(Path(scratch, "run", "summary.json").read_text("utf-8"))
     final_return = sum(run["return"] for run in summary["runs"]) / job.seeds
     figures = {name: summary[name] for name in ("compile_seconds", "steps_per_second", "train_seconds")}
     return figures | {"final_return": final_return} | process
 
 
-def _timed(command: list[object], env: Mapping[str, str], folder: str, timeout: float) -> tuple[str, dict[str, float]]:
+def timed(command: list[object], env: Mapping[str, str], folder: str, timeout: float) -> tuple[str, dict[str, float]]:
     """A process's output, its wall time and its peak resident memory."""
     with Path(folder, "out").open("w+") as out, Path(folder, "err").open("w+") as err:
         began = time.monotonic()

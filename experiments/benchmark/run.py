@@ -26,6 +26,15 @@ def against_rejax(job: Work, on_cpu: bool) -> list[Contender]:
     ]
 
 
+def compiling(job: Work) -> list[Contender]:
+    return [
+        Contender("rejax", job, "peer_rejax"),
+        Contender("ppo under jit", job, "library"),
+        Contender("gdpo under jit", job, "library", ["gdpo"]),
+        Contender("gdpo, spread", job, "library", ["gdpo", "spread"]),
+    ]
+
+
 def against_brax(job: Work, on_cpu: bool) -> list[Contender]:
     return [
         Contender("Brax's PPO", job, "peer_brax"),
@@ -73,6 +82,7 @@ SIZES = {
     "cpu": {
         "wide": against_rejax(Work(CARTPOLE, 1, 2048, 32, 16, 24), on_cpu=True),
         "seeds": against_rejax(Work(CARTPOLE, 32, 4, 128, 4, 96), on_cpu=True),
+        "compiling": compiling(Work("gymnax/Pendulum-v1", 1, 64, 32, 8, 50)),
         "hopper": against_brax(Work("brax/hopper", 1, 128, 32, 8, 1220), on_cpu=True),
         "hopper physics": physics("brax/hopper"),
         "humanoid physics": physics("brax/humanoid"),

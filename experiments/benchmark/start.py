@@ -22,16 +22,16 @@ EDIT = '"bounce": -(velocity[2] ** 2)', '"bounce": -1.5 * (velocity[2] ** 2)'
 
 @dataclass
 class Arguments:
-    against: Path | None = None  # Another checkout, whose quadruped is timed beside this one's.
+    against: Path | None = None  # Another checkout, which is timed beside this one.
     repeats: int = 2
-    go1: bool = True  # Also train Go1 with no settings: cold, warm, and for a while on one core.
+    go1: bool = True  # Also train Go1 with no settings, and with half of its steps.
     out: Path = Path("runs/start.csv")
 
 
-def launch(code: Path, folder: Path, flags: Sequence[str], pinned: Sequence[str] = ()) -> subprocess.Popen:
+def launch(code: Path, folder: Path, flags: Sequence[str]) -> subprocess.Popen:
     shutil.rmtree(folder / "run", ignore_errors=True)
     env = os.environ | {"PYTHONPATH": str(code.resolve()), "JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}
-    command = [*pinned, sys.executable, "-m", "purejaxgdpo", "train", "gdpo", *flags, "--out", "run"]
+    command = [sys.executable, "-m", "purejaxgdpo", "train", "gdpo", *flags, "--out", "run"]
     return subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
@@ -48,13 +48,13 @@ def first_update(code: Path, folder: Path, *flags: str) -> dict[str, float]:
     return {"seconds": seconds}
 
 
-def whole_run(folder: Path, *flags: str, pinned: Sequence[str] = ()) -> dict[str, float]:
+def whole_run(code: Path, folder: Path, *flags: str) -> dict[str, float]:
     began = time.monotonic()
-    if (process := launch(ROOT, folder, [*GO1, *flags], pinned)).wait():
+    if (process := launch(code, folder, [*GO1, *flags])).wait():
         raise ChildProcessError(f"It failed: {process.args}")
     seconds, summary = time.monotonic() - began, json.loads((folder / "run" / "summary.json").read_text("utf-8"))
     (run,) = summary["runs"]
-    figures = {"steps": run["env_steps"], "tracking_error": run["metrics"]["tracking_error"]}
+    figures = {"steps": run["env_steps"]} | {name: run["metrics"][name] for name in ("tracking_error", "power")}
     return {"seconds": seconds, "steps_per_second": summary["steps_per_second"], **figures}
 
 
@@ -67,11 +67,10 @@ def starts(code: Path, folder: Path) -> Iterator[tuple[str, dict[str, float]]]:
     yield "edited reward", first_update(code, folder)
 
 
-def go1_runs(_: Path, folder: Path) -> Iterator[tuple[str, dict[str, float]]]:
-    yield "Go1, cold", whole_run(folder)
-    yield "Go1, warm", whole_run(folder)
-    one_core = "taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))
-    yield "Go1, one core", whole_run(folder, "--total-steps", "1e6", pinned=one_core)
+def go1_runs(code: Path, folder: Path) -> Iterator[tuple[str, dict[str, float]]]:
+    yield "Go1, cold", whole_run(code, folder)
+    shutil.rmtree(folder / "cache")
+    yield "Go1, cold, half the steps", whole_run(code, folder, "--total-steps", "2.5e6")
 
 
 def main(arguments: Arguments) -> None:
@@ -79,7 +78,7 @@ def main(arguments: Arguments) -> None:
     jobs = [(repeat, name, starts) for repeat in range(arguments.repeats) for name in checkouts]
     measured = []
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    for repeat, name, job in jobs + [(0, "this", go1_runs)] * arguments.go1:
+    for repeat, name, job in jobs + [(0, name, go1_runs) for name in checkouts] * arguments.go1:
         with tempfile.TemporaryDirectory() as folder:
             for work, figures in job(checkouts[name], Path(folder)):
                 measured.append({"work": work, "checkout": name, "repeat": repeat, **figures})
