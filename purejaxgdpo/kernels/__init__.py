@@ -1,7 +1,8 @@
 """A small compiler for the CPU: from a function of one environment to a kernel with an environment in each SIMD lane.
 
 interpreter.py and rules/   jaxpr → graph.py's scalars
-renderer.py and handler.py  scalars → LLVM IR
+repeats.py                  the same scalars, with what a large graph repeats written once
+rendering/ and handler.py   scalars → LLVM IR
 machine.py                  LLVM IR → a target of `jax.ffi`
 build.py                    all of that, in stages.py's two parts, checked by check.py and kept by cache.py
 program.py and primitive.py the traced function, and the JAX primitive that calls its kernel

@@ -1,10 +1,12 @@
 """Getting a function's kernel: from this process, from the compilation cache, or by compiling and checking it."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
+import gc
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -134,14 +136,27 @@ def _start(name: str, jaxpr: core.ClosedJaxpr, is_hasty: bool, announced: str) -
     if announced:
         logging.getLogger(__name__).info("Building and checking the kernel of %s...", announced)
     reference = check.compile_reference(jaxpr)
-    kernel, text = translate(target, jaxpr, machine.lanes())
+    with _no_garbage_collection():
+        kernel, text = translate(target, jaxpr, machine.lanes())
 
     def registered() -> bytes:
-        code = machine.compile_text(text, is_hasty and 4 * kernel.lanes * kernel.operations <= _MOST_STACK)
+        code = machine.compile_text(text, is_hasty and 4 * kernel.lanes * kernel.instructions <= _MOST_STACK)
         machine.register(target, code)
         return code
 
     return _Draft(kernel, jax_helpers.in_background(registered), reference)
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A graph's nodes all live to the end, and searching them again and again would double the time to build it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _on_rows(kernel: Kernel, stage: Stage) -> Callable[..., list[jax.Array]]:

@@ -27,6 +27,8 @@ _NO_CONTACT = 1.0  # The distance by which MJX marks an empty place.
 QUICKEST: Any = {
     "xla_backend_optimization_level": 0,
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
+    "xla_cpu_parallel_codegen_split_count": 1,  # The other cores have work of their own.
+    "xla_disable_hlo_passes": "while-loop-invariant-code-motion,while-loop-constant-sinking",
     **jax_helpers.QUICKER_CODE_GENERATOR,
 }
 

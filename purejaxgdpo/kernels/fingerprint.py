@@ -1,5 +1,6 @@
 """A hash of what a jaxpr computes, which is the same in every process."""
 
+import functools
 import hashlib
 import weakref
 from typing import Any
@@ -15,6 +16,8 @@ _NO_EFFECT = ("sharding", "mesh", "precision")  # On a CPU.
 
 
 def fingerprint(part: object) -> str:
+    if part is None or type(part) in (int, bool, str):  # Most parameters are, and the tests below are slow.
+        return repr(part)
     if isinstance(part, core.Jaxpr | core.ClosedJaxpr):
         jaxpr: Any = getattr(part, "jaxpr", part)
         if jaxpr not in _known:
@@ -36,22 +39,30 @@ def _of_array(array: Any) -> str:
     return digest(array.dtype.str, str(array.shape), array.tobytes())
 
 
+@functools.cache
+def _type_name(dtype: np.dtype) -> str:
+    return repr(dtype)
+
+
+@functools.cache
+def _has_effect(parameter: str) -> bool:
+    return not any(word in parameter for word in _NO_EFFECT)
+
+
 def _of_equations(jaxpr: core.Jaxpr) -> str:
     numbers: dict[Any, int] = {}
 
     def name(atom: Any) -> Any:
+        aval = atom.aval
         if isinstance(atom, core.Literal):
-            return _of_array(atom.val), atom.aval.dtype  # type: ignore[attr-defined]
-        return (
-            numbers[atom]
-            if atom in numbers
-            else (numbers.setdefault(atom, len(numbers)), atom.aval.shape, atom.aval.dtype)
-        )
+            return _of_array(atom.val), _type_name(aval.dtype)
+        if atom in numbers:
+            return numbers[atom]
+        numbers[atom] = len(numbers)
+        return numbers[atom], aval.shape, _type_name(aval.dtype)
 
     lines = [list(map(name, [*jaxpr.constvars, *jaxpr.invars]))]
     for equation in jaxpr.eqns:
-        params = {
-            key: fingerprint(x) for key, x in equation.params.items() if not any(word in key for word in _NO_EFFECT)
-        }
+        params = {key: fingerprint(x) for key, x in equation.params.items() if _has_effect(key)}
         lines.append([equation.primitive.name, params, *map(name, equation.invars), "→", *map(name, equation.outvars)])
     return digest(repr([*lines, list(map(name, jaxpr.outvars))]))

@@ -1,8 +1,9 @@
 """A program over scalars. Constants are folded and equal nodes shared as it is built, so it stays small."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,7 +11,7 @@ from numpy.typing import DTypeLike
 from purejaxgdpo.kernels.instructions import INSTRUCTIONS
 
 BOOL, INT = np.dtype(bool), np.dtype(np.int32)
-MOST_NODES = 1_500_000
+MOST_NODES = 2_500_000
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq", "ne")
 
 
@@ -29,13 +30,17 @@ def _operator(op: str, swapped: bool = False) -> Callable[["Node", Any], "Node"]
 
 
 class Node:
-    """One scalar. `op` is an instruction, or "constant", "input" or "carry", which `detail` then describes."""
+    """One scalar. `op` is an instruction, or "constant", "input" or "carry", which `detail` then describes.
 
-    __slots__ = ("detail", "dtype", "graph", "number", "op", "operands")
+    It may also be a "result", whose operand is the "call" of a routine. A call has no value itself.
+    """
+
+    __slots__ = ("detail", "dtype", "graph", "is_swapped", "number", "op", "operands")
 
     def __init__(self, graph: "Graph", op: str, dtype: np.dtype, operands: tuple["Node", ...], detail: Any) -> None:
         self.graph, self.op, self.dtype, self.operands, self.detail = graph, op, dtype, operands, detail
         self.number = graph.count = graph.count + 1  # Always above those of its operands.
+        self.is_swapped = False
         if self.number > MOST_NODES:
             raise Unsupported(f"it has more than {MOST_NODES:,} scalar operations")
 
@@ -43,6 +48,11 @@ class Node:
     def value(self) -> Any:
         """None unless it is a constant."""
         return self.detail if self.op == "constant" else None
+
+    @property
+    def as_written(self) -> tuple["Node", ...]:
+        """Its operands, in the order that they had before they were sorted."""
+        return self.operands[::-1] if self.is_swapped else self.operands
 
     def like(self, other: object) -> "Node":
         return other if isinstance(other, Node) else self.graph.constant(other, self.dtype)
@@ -88,11 +98,32 @@ class Loop:
     again: Any = None
 
 
+@dataclasses.dataclass(eq=False)
+class Routine:
+    """Code that is written once and called many times. Its nodes are in a graph of their own, which has no loop."""
+
+    inputs: Sequence[Node]
+    outputs: Sequence[Node]  # Each is computed, and differs from the others.
+    order: Sequence[Node] = ()  # Nodes to compute first, where that suits the registers better than output by output.
+
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(bool(node.operands) for node in needed(self.outputs))
+
+
+class Call(NamedTuple):
+    """The detail of a "call" node."""
+
+    routine: Routine
+    results: Sequence[Node]
+
+
 class Graph:
     def __init__(self, fold_zeros: bool) -> None:
         """`fold_zeros` takes x · 0 for 0, which removes most of a robot's model but is wrong if x is not finite."""
         self.count, self.fold_zeros = 0, fold_zeros
         self.zeroed: set[Node] = set()  # Each such x.
+        self.calls_and_loops: list[int] = []  # The numbers at which they were made.
         self._known: dict[Any, Node] = {}
         self.active = self.constant(True, BOOL)  # The lanes for which the code being traced counts.
 
@@ -107,19 +138,30 @@ class Graph:
         return Node(self, "input", dtype, (), place)
 
     def apply(self, op: str, *operands: Node, detail: Any = None) -> Node:
-        if op in _COMMUTATIVE and _rank(operands[0]) > _rank(operands[1]):
+        is_swapped = op in _COMMUTATIVE and _rank(operands[0]) > _rank(operands[1])
+        if is_swapped:
             operands = operands[::-1]
         key = op, operands, detail
         if (node := self._known.get(key)) is None:
             node = self._known[key] = self._new(op, operands, detail)
+            if node.operands is operands:
+                node.is_swapped = is_swapped
         return node
 
     def loop(self, starts: Sequence[Node], body: Callable[[list[Node]], tuple[Sequence[Node], Node]]) -> Sequence[Node]:
         """`body(carries)` gives the next carries, and whether to go again. Gives the last ones."""
         loop = Loop(self.count + 1, starts)
+        self.calls_and_loops.append(loop.first_number)
         loop.carries = [Node(self, "carry", start.dtype, (), (loop, index)) for index, start in enumerate(starts)]
         loop.nexts, loop.again = body(list(loop.carries))
         return loop.nexts
+
+    def call(self, routine: Routine, operands: Sequence[Node]) -> list[Node]:
+        results: list[Node] = []
+        call = Node(self, "call", BOOL, tuple(operands), Call(routine, results))
+        results += [Node(self, "result", output.dtype, (call,), None) for output in routine.outputs]
+        self.calls_and_loops.append(call.number)
+        return results
 
     def _new(self, op: str, operands: tuple[Node, ...], detail: Any) -> Node:
         instruction = INSTRUCTIONS[op]

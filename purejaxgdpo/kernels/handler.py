@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from importlib import resources
 from typing import NamedTuple
 
-from purejaxgdpo.kernels.graph import Node
-from purejaxgdpo.kernels.renderer import Renderer
+from purejaxgdpo.kernels.graph import Node, Unsupported
+from purejaxgdpo.kernels.rendering.renderer import Renderer
+
+_MOST_SCRATCH = 6 * 2**20  # Bytes, on a stack of 8 MB.
 
 
 class Buffer(NamedTuple):
@@ -19,9 +21,14 @@ def module_text(operands: Sequence[Buffer], results: Sequence[Buffer], lanes: in
     slots, size = {}, 0
     for node in sorted(nodes, key=lambda node: -node.dtype.itemsize):  # Widest first, so that each is aligned.
         slots[node], size = size, size + lanes * node.dtype.itemsize
+    body = Renderer(lanes, slots, [node for buffer in results for _, node in buffer.scalars], size)
+    if body.scratch_bytes > _MOST_SCRATCH:
+        raise Unsupported(f"it holds {body.scratch_bytes:,} bytes at once, past the limit of {_MOST_SCRATCH:,}")
     handler = string.Template(resources.files(__package__).joinpath("handler.ll").read_text("utf-8"))
     parts = [
-        handler.substitute(lanes=lanes, scratch_bytes=size, operand_count=len(operands), result_count=len(results)),
+        handler.substitute(
+            lanes=lanes, scratch_bytes=body.scratch_bytes, operand_count=len(operands), result_count=len(results)
+        ),
         *(
             _copier(name, width, lanes)
             for name in ("operands", "results")
@@ -29,7 +36,7 @@ def module_text(operands: Sequence[Buffer], results: Sequence[Buffer], lanes: in
         ),
         _table("operands", operands, slots),
         _table("results", results, slots),
-        Renderer(lanes, slots, [node for buffer in results for _, node in buffer.scalars]).text(),
+        body.text(),
     ]
     return "\n".join(parts)
 

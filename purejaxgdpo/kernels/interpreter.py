@@ -1,7 +1,7 @@
 """Running a jaxpr on NumPy arrays of a graph's nodes, which builds the graph."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -38,9 +38,18 @@ def each(function: Callable[..., Node], *arrays: Scalars) -> Scalars:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
 
 
+class Trace(NamedTuple):
+    """What one run of a jaxpr made."""
+
+    jaxpr: core.Jaxpr
+    values: Mapping[core.Var, Scalars]
+    counts: Sequence[int]  # The graph's nodes before each equation, and after the last.
+
+
 class Interpreter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.traces: list[Trace] = []
 
     def constants(self, array: Any, dtype: DTypeLike) -> Scalars:
         if scalar_type(dtype) is KEY and not isinstance(dtype, np.dtype):
@@ -56,7 +65,9 @@ class Interpreter:
         def read(atom: Any) -> Scalars:
             return values[atom] if isinstance(atom, core.Var) else self.constants(atom.val, atom.aval.dtype)
 
+        counts = []
         for equation in jaxpr.eqns:
+            counts.append(self.graph.count)
             if equation.outvars and not any(var.aval.size for var in equation.outvars):  # So no rule need allow for it.
                 values.update({var: np.empty(var.aval.shape, object) for var in equation.outvars})
                 continue
@@ -67,6 +78,7 @@ class Interpreter:
                 equation.outvars, results if equation.primitive.multiple_results else [results], strict=True
             ):
                 values[var] = np.asarray(result, object).reshape(var.aval.shape)
+        self.traces.append(Trace(jaxpr, values, [*counts, self.graph.count]))
         return list(map(read, jaxpr.outvars))
 
     def run_function(self, function: Callable[..., Any], *operands: Scalars) -> list[Scalars]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,15 +12,18 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
-from purejaxgdpo.kernels import functions, handler, machine, rules  # noqa: F401 - Importing the rules lists them.
-from purejaxgdpo.kernels.graph import BOOL, Graph, Node, Unsupported, needed
+from purejaxgdpo.kernels import functions, handler, machine, repeats, rules  # noqa: F401 - Importing the rules lists them.
+from purejaxgdpo.kernels.graph import BOOL, Graph, Node, Routine, Unsupported, needed
 from purejaxgdpo.kernels.interpreter import Interpreter, Scalars, each, scalar_type
 
 PHYSICS_SIZE = 1000  # Equations. A function with fewer is no simulation, and is compiled with no shortcut.
-_MOST_OPERATIONS = 400_000  # Bounds the time to compile, and the stack that spilled values take.
+_MOST_WRITTEN_OUT = 400_000  # Operations. With more, what repeats is written once, at some cost in speed.
+_MOST_INSTRUCTIONS = 500_000  # Bounds the time to compile.
 _ALWAYS_WORTH_IT, _MOST_PER_EQUATION = 30_000, 100  # XLA is quicker on a few large arrays.
 _OPERATIONS_WORTH_A_THREAD = 20_000  # Over all the blocks that it would take: tens of microseconds.
 _BYTE = np.dtype(np.uint8)
+
+_equation_counts: "weakref.WeakKeyDictionary[core.Jaxpr, int]" = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +32,8 @@ class Kernel:
 
     name: str
     lanes: int
-    operations: int
+    operations: int  # Of a pass through its code.
+    instructions: int  # Fewer than that, where routines are called many times.
     reads: Sequence[int]  # The inputs that it computes from.
     writes: Sequence[int]  # The outputs that it computes. Each other one is empty, or an input as it came.
     passes_on: Sequence[int | None]  # For each output, that input.
@@ -51,7 +56,10 @@ class Kernel:
 
 
 def equation_count(jaxpr: core.Jaxpr) -> int:
-    return sum(1 + sum(map(equation_count, core.jaxprs_in_params(equation.params))) for equation in jaxpr.eqns)
+    if jaxpr not in _equation_counts:
+        inner = (x for equation in jaxpr.eqns for x in core.jaxprs_in_params(equation.params))
+        _equation_counts[jaxpr] = len(jaxpr.eqns) + sum(map(equation_count, inner))
+    return _equation_counts[jaxpr]
 
 
 def translate(name: str, jaxpr: core.ClosedJaxpr, lanes: int) -> tuple[Kernel, str]:
@@ -64,7 +72,7 @@ def translate(name: str, jaxpr: core.ClosedJaxpr, lanes: int) -> tuple[Kernel, s
             each(lambda x: x.differs(0), x) if aval.dtype == BOOL else x
             for x, aval in zip(inputs, jaxpr.in_avals, strict=True)
         ]
-        outputs = Interpreter(graph).run(jaxpr, given)
+        outputs = (interpreter := Interpreter(graph)).run(jaxpr, given)
         known = {tuple(x.flat): index for index, x in enumerate(given) if x.size}
         passes_on = [known.get(tuple(x.flat)) for x in outputs]
         passes_on = [
@@ -73,13 +81,24 @@ def translate(name: str, jaxpr: core.ClosedJaxpr, lanes: int) -> tuple[Kernel, s
         computed = {index: x for index, x in enumerate(outputs) if x.size and passes_on[index] is None}
         finish = _finisher(graph)
         results = [handler.Buffer(x.size, list(enumerate(map(finish, x.flat)))) for x in computed.values()]
-    live = needed([node for result in results for _, node in result.scalars])
-    if len(live) > (limit := min(_MOST_OPERATIONS, _ALWAYS_WORTH_IT + _MOST_PER_EQUATION * equations)):
-        raise Unsupported(f"its arrays make {len(live):,} scalar operations, past the limit of {limit:,}")
+    roots = [node for result in results for _, node in result.scalars]
+    live = needed(roots)
+    operations = len(live) + sum(routine.size for routine in _called(live))
+    if operations > (limit := _ALWAYS_WORTH_IT + _MOST_PER_EQUATION * equations):
+        raise Unsupported(f"its arrays make {operations:,} scalar operations, past the limit of {limit:,}")
+    if operations > _MOST_WRITTEN_OUT:
+        repeats.share_code(graph, interpreter.traces, live)
+        live = needed(roots)
+    if (instructions := len(live) + sum(routine.size for routine in set(_called(live)))) > _MOST_INSTRUCTIONS:
+        raise Unsupported(f"its code has {instructions:,} scalar operations, past the limit of {_MOST_INSTRUCTIONS:,}")
     used = [handler.Buffer(x.size, [(at, node) for at, node in enumerate(x.flat) if node in live]) for x in inputs]
     reads = [index for index, buffer in enumerate(used) if buffer.scalars]
-    kernel = Kernel(name, lanes, len(live), reads, list(computed), passes_on)
+    kernel = Kernel(name, lanes, operations, instructions, reads, list(computed), passes_on)
     return kernel, handler.module_text([used[index] for index in reads], results, lanes)
+
+
+def _called(live: set[Node]) -> list[Routine]:
+    return [node.detail.routine for node in live if node.op == "call"]
 
 
 def _inputs(graph: Graph, index: int, aval: Any) -> Scalars:

@@ -69,7 +69,7 @@ class Program:
 
     def __call__(self, *arguments: PyTree, required: bool = False) -> Any:
         """With `required`, it is an error to have no kernel."""
-        if any(programs_in(self.jaxpr.jaxpr)):  # A wrapper, around physics that has its own.
+        if self._is_wrapper:
             return self._in_jax(arguments)
         if self.jaxpr.effects or any(isinstance(x, jax.core.Tracer) for x in self.jaxpr.consts):
             cause = "has a callback or a print" if self.jaxpr.effects else "reads a traced value from outside its state"
@@ -78,6 +78,11 @@ class Program:
         given, wanted = (tuple(range(len(avals))) for avals in (self.jaxpr.in_avals, self.jaxpr.out_avals))
         params = {"program": self, "required": required, "given": given, "wanted": wanted, "axes": 0}
         return _rebuilt(self.result_shapes, kernel_call.bind(*_varying_alike(self._typed(arguments)), **params))
+
+    @functools.cached_property
+    def _is_wrapper(self) -> bool:
+        """Whether it calls physics that has a program of its own."""
+        return any(programs_in(self.jaxpr.jaxpr))
 
     def _in_jax(self, arguments: Any) -> Any:
         return _rebuilt(self.result_shapes, core.jaxpr_as_fun(self.jaxpr)(*self._typed(arguments)))

@@ -88,13 +88,16 @@ class Physics:
         layout = jax.tree.structure(program.result_shapes)
         times = np.linspace(0, min(_LONGEST_TRIAL, self.env.max_steps) - 1, _EXAMPLES).round()
         more = _repeated(self.usual, _EXAMPLES)
-        state, kept = starts, [keys[0], *starts, actions[0], *more]
+        state, kept = starts, [np.array(x) for x in (keys[0], *starts, actions[0], *more)]
         for time in range(int(times[-1]) + 1):
             inputs = [keys[time], *state, actions[time], *more]
-            kept = _where(times == time, inputs, kept)
+            for row in np.flatnonzero(times == time):
+                for examples, x in zip(kept, inputs, strict=True):
+                    examples[row] = x[row]
             results = step(*inputs)
             ended = np.ravel(_field(layout, results, "terminated")).astype(bool) & (np.arange(_EXAMPLES) % 2 == 0)
-            state = _where(ended, starts, results[: len(starts)])  # The state is a Step's first field.
+            state = results[: len(starts)]  # The state is a Step's first field.
+            state = _where(ended, starts, state) if ended.any() else state
         return kept
 
 

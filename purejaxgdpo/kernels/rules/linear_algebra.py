@@ -1,6 +1,7 @@
 """Products and factorisations, written out. A zero in a matrix folds away all that it would have cost."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -10,8 +11,12 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from purejaxgdpo.kernels import functions
-from purejaxgdpo.kernels.graph import INT, Node
+from purejaxgdpo.kernels.graph import INT, Graph, Node, Routine
 from purejaxgdpo.kernels.interpreter import Interpreter, Scalars, each, rule, scalar_type
+
+_LARGE_PRODUCT = 16_000  # Multiplications.
+_DENSE = 0.25  # The share of a term's products that are not known to be 0.
+_TILE = 4  # So that a tile's sums stay in registers.
 
 
 @rule("dot_general")
@@ -26,7 +31,50 @@ def _dot_general(interpreter: Interpreter, equation: Any, a: Scalars, b: Scalars
         sizes = [math.prod(x.shape[axis] for axis in axes) for axes in (batch[side], free, summed[side])]
         return each(lambda x: x.to(dtype), x).transpose(*batch[side], *free, *summed[side]).reshape(sizes)
 
-    return as_matrices(a, 0) @ as_matrices(b, 1).swapaxes(1, 2)
+    rows, columns = as_matrices(a, 0), as_matrices(b, 1)
+    if rows[0].size * len(columns[0]) < _LARGE_PRODUCT:
+        return rows @ columns.swapaxes(1, 2)
+    return _by_matrix(_large_product, rows, columns)
+
+
+def _large_product(rows: Scalars, columns: Scalars) -> Scalars:
+    """`rows @ columns.T`. Its sparse terms are written out, and a routine sums the dense ones, a tile at a time."""
+    counts = _nonzeros(rows) * _nonzeros(columns)
+    is_dense = counts >= _DENSE * len(rows) * len(columns)
+    if counts[is_dense].sum() < _LARGE_PRODUCT or is_dense.sum() < _TILE:
+        return rows @ columns.T
+    graph, dense_rows, dense_columns = rows.flat[0].graph, rows[:, is_dense], columns[:, is_dense]
+    height, width = min(_TILE, len(rows)), min(_TILE, len(columns))
+    routine = _tile_routine(height, width, int(is_dense.sum()), rows.flat[0].dtype)
+    product = np.empty((len(rows), len(columns)), object)
+    for down, across in itertools.product(_tiles(len(rows), height), _tiles(len(columns), width)):
+        results = graph.call(routine, [*dense_rows[down].flat, *dense_columns[across].flat])
+        product[down, across] = np.array(results, object).reshape(height, width)
+    return product if is_dense.all() else product + rows[:, ~is_dense] @ columns[:, ~is_dense].T
+
+
+def _nonzeros(matrix: Scalars) -> np.ndarray:
+    """In each column."""
+    return np.sum([[x.value != 0 for x in row] for row in matrix], axis=0)
+
+
+def _tiles(length: int, side: int) -> list[slice]:
+    """The last may overlap the one before it."""
+    starts = (min(start, length - side) for start in range(0, length, side))
+    return [slice(start, start + side) for start in starts]
+
+
+@functools.cache
+def _tile_routine(height: int, width: int, terms: int, dtype: np.dtype) -> Routine:
+    """All of a tile's sums advance together, so that each factor is loaded once."""
+    graph = Graph(fold_zeros=False)
+    inputs = [graph.input(dtype, index) for index in range((height + width) * terms)]
+    rows, columns = np.split(np.array(inputs, object).reshape(-1, terms), [height])
+    sums, order = np.outer(rows[:, 0], columns[:, 0]), []
+    for term in range(1, terms):
+        sums = sums + np.outer(rows[:, term], columns[:, term])
+        order += list(sums.flat)
+    return Routine(inputs, list(sums.flat), order)
 
 
 def _by_matrix(function: Callable[..., Any], *arrays: Scalars) -> list[Any]:

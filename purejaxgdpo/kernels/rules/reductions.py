@@ -12,10 +12,13 @@ from jax.extend.core import JaxprEqn
 from numpy.typing import DTypeLike
 
 from purejaxgdpo.kernels import functions
-from purejaxgdpo.kernels.graph import Node
+from purejaxgdpo.kernels.graph import Graph, Node, Routine
 from purejaxgdpo.kernels.interpreter import Interpreter, Scalars, each, rule, scalar_type
 
 Entry = Sequence[Node]  # An element of each array that is sorted together.
+Precedes = Callable[[Entry, Entry], Node]
+
+_MANY_COMPARISONS, _BLOCK = 400, 8
 
 # How to combine two elements, and what no element at all gives.
 _REDUCTIONS: dict[str, tuple[Callable[[Node, Node], Node], Any]] = {
@@ -58,9 +61,28 @@ def _is_below(a: Node, b: Node) -> Node:
     return (a < b) | (functions.is_nan(b) & ~functions.is_nan(a))
 
 
-def _first(entries: Sequence[Entry], count: int, precedes: Callable[[Entry, Entry], Node]) -> list[Entry]:
-    """The first `count` entries in order, by insertion. Ties keep their order."""
-    kept: list[Entry] = []
+def _first(entries: Sequence[Entry], count: int, precedes: Precedes) -> list[Entry]:
+    """The first `count` entries in order. Ties keep their order. A routine inserts most of a long list, by blocks."""
+    blocks = (len(entries) - count) // _BLOCK
+    if blocks < 2 or blocks * _BLOCK * count < _MANY_COMPARISONS:
+        return _inserted([], entries, count, precedes)
+    start = len(entries) - blocks * _BLOCK
+    kept = _inserted([], entries[:start], count, precedes)
+    own = Graph(fold_zeros=False)
+    inputs = [[own.input(x.dtype, None) for x in entries[0]] for _ in range(count + _BLOCK)]
+    routine = Routine(_flat(inputs), _flat(_inserted(inputs[:count], inputs[count:], count, precedes)))
+    for at in range(start, len(entries), _BLOCK):
+        results = entries[0][0].graph.call(routine, _flat([*kept, *entries[at : at + _BLOCK]]))
+        kept = list(np.array(results, object).reshape(count, -1))
+    return kept
+
+
+def _flat(entries: Sequence[Entry]) -> list[Node]:
+    return [x for entry in entries for x in entry]
+
+
+def _inserted(kept: Sequence[Entry], entries: Sequence[Entry], count: int, precedes: Precedes) -> list[Entry]:
+    kept = list(kept)
     for entry in entries:
         goes_before = [precedes(entry, other) for other in kept]
         pushed = [entry, *(each(before.select, other, entry) for before, other in zip(goes_before, kept, strict=True))]
