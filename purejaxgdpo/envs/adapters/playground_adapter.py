@@ -13,7 +13,7 @@ from purejaxgdpo.core.errors import InputError, match
 from purejaxgdpo.core.settings import dotted
 from purejaxgdpo.envs import task_terms
 from purejaxgdpo.envs.adapters import playground_mirrors, robot_metrics
-from purejaxgdpo.envs.backends import warp
+from purejaxgdpo.envs.backends import ties, warp
 from purejaxgdpo.envs.options import Maker, Options
 from purejaxgdpo.envs.protocol import Env
 from purejaxgdpo.envs.sim2real import randomization
@@ -74,7 +74,7 @@ def _build(name: str, options: Options) -> Env:
     randomizer = randomization.randomizer(options.randomize, own_randomizer)
     limit = options.max_steps or int(config.episode_length)
     measure, units = robot_metrics.of_playground(source, limit, options.stored)
-    env: Env = brax_adapter.BraxEnv(source, limit, None, randomizer, measure)
+    env: Env = _adapter()(source, limit, None, randomizer, measure)
     env.metric_units, env.mirror = units, playground_mirrors.of(name, source)
     if name in registry.dm_control_suite.ALL_ENVS and options.terms is None:  # Its logs are factors of a product.
         options = options._replace(terms={})
@@ -84,6 +84,18 @@ def _build(name: str, options: Options) -> Env:
         task_terms.matching(named, [term for term in env.terms if term != env.remainder_term]) or task_terms.AS_WRITTEN
     )
     return with_action_repeat(env, foreign.own_repeat(source, options))
+
+
+@functools.cache
+def _adapter() -> type:
+    """Defined late, since importing Brax takes seconds."""
+    from purejaxgdpo.envs.adapters.brax_adapter import BraxEnv
+
+    class PlaygroundEnv(BraxEnv):
+        reset_source = ties.settled()(BraxEnv.reset_source)
+        _step_source = ties.settled()(BraxEnv._step_source)
+
+    return PlaygroundEnv
 
 
 def _impl(options: Options) -> str:
