@@ -32,7 +32,7 @@ def test_a_tendon_that_just_touches_its_pulley_does_not_go_round_it():
         with context():
             return jax.jit(jax.vmap(lambda end: support._length_circle(np.eye(2)[0], end, 1, 2.0)))(ends)
 
-    np.testing.assert_allclose(arcs(ties.settled), [0, 0, 2, 4 * np.pi - 2], atol=2e-3)
+    np.testing.assert_allclose(arcs(ties.settled), [-1, -1, 2, 4 * np.pi - 2], atol=2e-3)
     np.testing.assert_allclose(arcs(contextlib.nullcontext), [4 * np.pi, 0, 2, 4 * np.pi - 2], atol=2e-3)
 
 

@@ -14,7 +14,8 @@ from jax import Array
 
 _SHARE_TIED = 1e-3  # Of the square of the area's width. Scores that are closer than this count as equal.
 _SAME_POINT = 1e-10  # m²
-_FULL_TURN = 1 - 1e-3  # An arc of more turns than this is taken for none.
+_LEAST_TURN = 1e-3  # An arc within this share of no turn, or of a whole one, is taken for none.
+_NO_WRAP = -1  # As MJX marks it.
 _PARALLEL = 3e-3  # The sine of the angle below which two lines are taken not to cross.
 
 _is_wanted = contextvars.ContextVar("is_wanted", default=False)
@@ -53,10 +54,10 @@ def four_points(points: Array, is_touching: Array, normal: Array) -> Array:
     return jnp.array([first, second, third, fourth])
 
 
-def without_full_turn(arc: Array, radius: Array) -> Array:
+def unless_tangent(arc: Array, radius: Array) -> Array:
     """A tendon that only just touches its pulley wraps by an angle near 0, whose sign may make that a whole turn."""
-    circumference = 2 * jnp.pi * radius
-    return jnp.where(arc > _FULL_TURN * circumference, circumference - arc, arc)
+    turns = arc / (2 * jnp.pi * radius)
+    return jnp.where((turns < _LEAST_TURN) | (turns > 1 - _LEAST_TURN), _NO_WRAP, arc)
 
 
 def are_parallel(first: Array, second: Array) -> Array:
@@ -86,7 +87,7 @@ def _install() -> None:
 
     def arc(start: Array, end: Array, side: Array, radius: Array) -> Array:
         length = usual_arc(start, end, side, radius)
-        return without_full_turn(length, radius) if _is_wanted.get() else length
+        return unless_tangent(length, radius) if _is_wanted.get() else length
 
     def crossing(start: Array, end: Array, other_start: Array, other_end: Array) -> Array:
         crosses = usual_crossing(start, end, other_start, other_end)
