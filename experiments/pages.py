@@ -167,13 +167,27 @@ def both(seeds: pd.Series, form: str) -> str:
     return ", ".join(format(x, form) for x in seeds)
 
 
+def two_figures(rate: float) -> str:
+    return f"{float(f'{rate:.2g}'):,.0f}"
+
+
 def playground() -> pd.DataFrame:
     tasks = pd.read_csv(measured.HERE / "playground" / "tasks.csv", index_col="name").fillna("")
     columns = {
         "Terms": tasks["terms"].map(str),
         "Those that are its task": tasks["task"].map(lambda x: ", ".join(f"`{term}`" for term in x.split()) or "All"),
         "Kernel": tasks["kernel"].map({True: "Yes", False: "No"}),
-        "Steps/s": tasks["rate"].map(lambda x: f"{float(f'{x:.2g}'):,.0f}"),
+        "Steps/s": tasks["rate"].map(two_figures),
+    }
+    return pd.DataFrame(columns).rename_axis("Task")
+
+
+def large_kernels() -> pd.DataFrame:
+    tasks = pd.read_csv(measured.HERE / "playground" / "large.csv", index_col="name")
+    columns = {
+        "XLA, steps/s": tasks["xla"].map(two_figures),
+        "Kernel, steps/s": tasks["kernel"].map(two_figures),
+        "Build, s": tasks["build_seconds"].map(str),
     }
     return pd.DataFrame(columns).rename_axis("Task")
 
@@ -196,6 +210,7 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "imitation": of_clips,
     "amp": amp,
     "playground": playground,
+    "large-kernels": large_kernels,
     "mirror": mirror,
     "distill": distill,
     "hardware": rule.hardware,

@@ -1,10 +1,13 @@
-"""Load each of Playground's tasks, or those that are named, and time its physics. Run it on one otherwise idle core."""
+"""Load each of Playground's tasks, or those that are named, and time its physics. Run it on one core."""
 
 import functools
 import os
 import runpy
+import statistics
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +24,16 @@ from purejaxgdpo.runner.training import program
 
 HERE = Path(__file__).resolve().parent
 TABLE, ENVS, STEPS = HERE / "tasks.csv", 64, 8
-seconds = runpy.run_path(str(HERE.parent / "benchmark" / "work.py"))["seconds"]
+
+
+def seconds(function: Callable[[], object]) -> float:
+    """The median processor time of a call, which other work on the machine changes little."""
+    times = []
+    for _ in range(5):
+        began = time.process_time()
+        jax.block_until_ready(function())
+        times.append(time.process_time() - began)
+    return statistics.median(times)
 
 
 def row(env: envs.Env) -> dict[str, Any]:
@@ -47,14 +59,19 @@ def row(env: envs.Env) -> dict[str, Any]:
     }
 
 
-def store(name: str, figures: dict[str, Any]) -> None:
-    rows = pd.read_csv(TABLE, index_col="name").to_dict("index") if TABLE.exists() else {}
-    table = pd.DataFrame.from_dict(rows | {name: figures}, orient="index").sort_index()
-    table.to_csv(TABLE, index_label="name", lineterminator="\n")
+def store(name: str, figures: dict[str, Any], file: Path = TABLE) -> None:
+    rows = pd.read_csv(file, index_col="name").to_dict("index") if file.exists() else {}
+    rows[name] = rows.get(name, {}) | figures
+    table = pd.DataFrame.from_dict(rows, orient="index").sort_index().convert_dtypes()
+    table.to_csv(file, index_label="name", lineterminator="\n")
+
+
+def find_menagerie() -> None:
+    os.environ[menagerie.VARIABLE] = str(runpy.run_path(str(HERE.parent / "menagerie.py"))["folder"]())
 
 
 if __name__ == "__main__":
-    os.environ[menagerie.VARIABLE] = str(runpy.run_path(str(HERE.parent / "menagerie.py"))["folder"]())
+    find_menagerie()
     if len(names := sys.argv[1:] or playground_adapter.names()) == 1:
         store(names[0], row(envs.make(f"playground/{names[0]}")))
     else:  # A process for each, so that their kernels don't pile up in memory.
