@@ -147,6 +147,7 @@ class State(struct.PyTreeNode):
     has_paid: Array  # Whether each group's reward has ever been above 0. The others are costs.
     has_fallen: Array  # Whether any episode has ended in a fall so far.
     worst_rewards: Array  # Each group's lowest mean reward per step so far.
+    best_rewards: Array  # And its highest.
     gram: gradients.Gram  # The inner products of the groups' policy gradients.
     limit_controller: lagrangian.Controller
     strengths: Moments  # Adaptive: a moving average of mean |Â_g|.
@@ -244,6 +245,7 @@ def init(config: Config, env: Env, key: Array, groups: RewardGroups | None = Non
         has_paid=jnp.zeros(heads, bool),
         has_fallen=jnp.array(False),
         worst_rewards=jnp.full(heads, jnp.inf, jnp.float32),
+        best_rewards=jnp.zeros(heads, jnp.float32),
         gram=gradients.start(heads),
         limit_controller=lagrangian.start(len(groups.limits)),
         strengths=moments.empty(heads),
@@ -302,10 +304,15 @@ def task_score(
     is_first_batch = jnp.isinf(state.worst_rewards) & (at_first_step.weight > 0)
     worst = jnp.minimum(jnp.where(is_first_batch, at_first_step.mean, state.worst_rewards), reward_stats.mean)
 
-    _, best = moments.extremes(rewards, steps.valid)
+    # A bonus that starts at 0, as one for a goal does, is earned on only some steps. So its 1 is its best mean so far.
+    best_mean = jnp.maximum(state.best_rewards, reward_stats.mean)
+    is_sparse = (worst == 0) & (best_mean > 0)
+    _, best_step = moments.extremes(rewards, steps.valid)
+    best = jnp.where(is_sparse, best_mean, best_step)
+
     scores = moments.divide(reward_stats.mean - worst, best - worst)
-    score = jnp.min(jnp.where(groups.is_task & reward_stats.varies, scores, 1.0))
-    return state.replace(worst_rewards=worst), score
+    score = jnp.min(jnp.where(groups.is_task & (reward_stats.varies | is_sparse), scores, 1.0))
+    return state.replace(worst_rewards=worst, best_rewards=best_mean), score
 
 
 def survival_offsets(config: Config, env: Env, groups: RewardGroups, reward_stats: Moments, steps: Transition) -> Array:

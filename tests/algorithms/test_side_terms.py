@@ -111,6 +111,13 @@ def test_a_run_that_starts_trained_is_scored_against_its_first_steps_and_a_const
     assert scores([[-8, 1, 0], [0, 1, 0], [0, 1, 0], [0, 1, 0]], first_steps=1) == pytest.approx([0.75])
 
 
+def test_a_bonus_for_a_goal_is_scored_against_its_best_mean_and_losing_it_counts():
+    def with_goals(count):
+        return [[10 * (step < count), 1, 0] for step in range(100)]
+
+    assert scores(*map(with_goals, [0, 4, 8, 2, 0])) == pytest.approx([1, 1, 1, 0.25, 0])
+
+
 @given(st.integers(0, 1000), st.floats(-3, 3), st.floats(-10, 10))
 def test_the_score_is_from_0_to_1_and_ignores_a_terms_unit_and_origin(seed, decades, shift):
     batches = np.random.default_rng(seed).normal(np.arange(3)[:, None, None] / 2, size=(3, 8, 3))

@@ -27,6 +27,7 @@ def state_of(heads):
         signal_lasts=nothing,
         has_paid=nothing == 0,
         worst_rewards=jnp.full(heads, jnp.inf),
+        best_rewards=jnp.zeros(heads),
         strengths=moments.empty(heads),
     )
 

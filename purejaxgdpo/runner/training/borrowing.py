@@ -19,7 +19,7 @@ from purejaxgdpo.runner.storage.stored import Stored
 from purejaxgdpo.runner.training import teachers
 
 _POLICY_FIELDS = ("actor", "observation_stats")
-_REWARD_FIELDS = ("advantage_stats", "strengths", "worst_rewards", "term_stats", "term_range")
+_REWARD_FIELDS = ("advantage_stats", "strengths", "worst_rewards", "best_rewards", "term_stats", "term_range")
 _CRITIC_FIELDS = ("critic", "return_stats", *_REWARD_FIELDS)
 
 

@@ -33,8 +33,8 @@ _BEFORE_4 = {
 _USUAL_SILENCE_UPDATES = 20
 # What an earlier checkpoint may lack, or hold in another form. It starts as in a new run.
 _MAY_BE_NEW = re.compile(
-    "(head_start|gram|limit_controller|signal_lasts|has_paid|has_fallen|worst_rewards|strengths|multipliers|term_stats)"
-    "(/|$)"
+    "(head_start|gram|limit_controller|signal_lasts|has_paid|has_fallen|worst_rewards|best_rewards|strengths|multipliers"
+    "|term_stats)(/|$)"
 )
 
 
