@@ -1,5 +1,6 @@
 """A script's own loop, presets and run folders, each held against the command line."""
 
+import functools
 import json
 import os
 import subprocess
@@ -17,6 +18,7 @@ import purejaxgdpo
 from purejaxgdpo import InputError, envs
 from purejaxgdpo.algorithms import a2c, gdpo, ppo
 from purejaxgdpo.core import configs
+from purejaxgdpo.envs.tasks.point_robot import PointRobot
 from purejaxgdpo.runner.experiment import algorithm_files
 
 KEYS = jax.vmap(jax.random.key)(jnp.arange(3))
@@ -182,3 +184,16 @@ def test_a_traced_weight_of_a_side_term_is_refused_and_a_switch_is_not():
         {"reward_weights": {"energy": 3}, "groups": {"task": ("co*", "progress"), "effort": ("energy", "smoothness")}},
     ]
     assert [gdpo.make_train(gdpo.Config(**x), env).updates for x in effective] == [244] * 3
+
+
+def test_a_policys_environment_holds_no_tracer_if_it_is_first_asked_for_under_jit(finished, monkeypatch):
+    built, usual = [], PointRobot.__init__
+
+    def with_an_array(self, *arguments, **options):
+        usual(self, *arguments, **options)
+        built.append(jnp.ones(2))
+
+    policy = purejaxgdpo.load_policy(finished)
+    monkeypatch.setattr(PointRobot, "__init__", functools.wraps(usual)(with_an_array))
+    jax.eval_shape(lambda key: policy.env.reset(key), KEYS[0])
+    assert built and not any(isinstance(x, jax.core.Tracer) for x in built)

@@ -124,7 +124,8 @@ class TrainedPolicy:
     @functools.cached_property
     def env(self) -> Env:
         """The environment itself, built when it is first asked for."""
-        return self.interface.real() if isinstance(self.interface, Described) else self.interface
+        with jax.core.eval_context():  # Under a `jit`, its arrays would be tracers, and it would get no kernel.
+            return self.interface.real() if isinstance(self.interface, Described) else self.interface
 
     def __call__(
         self, observation: Any, key: Array | None = None, preference: Mapping[str, Any] | None = None
