@@ -93,7 +93,8 @@ def test_a_sound_file_passes_the_audit_and_one_without_devices_mean_does_not(tmp
 def without_devices_mean(source):
     own_step = inspect.getsource(optimizers.step).replace("def step", "def own_step").replace("devices.mean(", "(")
     imports = (
-        "import optax\nfrom purejaxgdpo.core.optimizers import ArrayLike, Learner, Loss, PyTree, Sequence, _adam\n"
+        "import optax\nfrom jax.flatten_util import ravel_pytree\n"
+        "from purejaxgdpo.core.optimizers import ArrayLike, Learner, Loss, PyTree, Sequence, _adam\n"
     )
     return f"{source.replace('optimizers.step', 'own_step')}\n{imports}{own_step}"
 
