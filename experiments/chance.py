@@ -8,7 +8,7 @@ import measured
 import pandas as pd
 from jax import Array
 from no_tuning.design import DEVELOPMENT, HELD_OUT
-from study.design import ROBOTS
+from walkers.design import ROBOTS
 
 from purejaxgdpo import envs
 from purejaxgdpo.core.contract import Policy

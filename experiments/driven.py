@@ -19,6 +19,12 @@ def command(*words: object) -> str:
     return subprocess.check_output([sys.executable, "-m", "purejaxgdpo", *map(str, words)], text=True)
 
 
+def standing_error(top_speed: float) -> float:
+    """The mean speed that the joystick asks for."""
+    draws = np.random.default_rng(0).uniform(size=(100_000, 4))
+    return float(np.mean([np.linalg.norm(episodes.command(x, top_speed)[:2]) for x in draws]))
+
+
 def columns(folder: Folder) -> pd.DataFrame:
     """A row for each run, which also has what its figures are set against."""
     record, rows = folder.read_record(), []
@@ -26,9 +32,7 @@ def columns(folder: Folder) -> pd.DataFrame:
         command("export", folder.path, "--run", number)
         figures = json.loads(command("drive", folder.path, "--json", "--episodes", EPISODES))
         robot = controller.from_metadata(record["programs"][run["program"]]["controller"])
-        draws = np.random.default_rng(0).uniform(size=(100_000, 4))
-        commands = np.array([episodes.command(x, robot.top_speed) for x in draws])
-        standing = figures["standing_error"] if len(robot.motion) else np.linalg.norm(commands[:, :2], axis=1).mean()
+        standing = figures["standing_error"] if len(robot.motion) else standing_error(robot.top_speed)
         row = {"height": robot.default_root_pose[2], "standing_error": standing}
         if (waited := folder.path / recording.WAITED).exists():
             row["seconds"] = float(waited.read_text()) / len(record["runs"])

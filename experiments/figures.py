@@ -3,7 +3,7 @@
 import measured
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from study import design, tables
+from walkers import design, tables
 
 IMAGES = measured.HERE.parent / "docs" / "images"
 
@@ -15,7 +15,7 @@ def behaviour() -> Figure:
     colors = {"PPO, each setting of the search": "0.6", tables.TUNED: "C0", "gdpo": "C1"}
     for axis, name in zip(axes, tables.WALKING, strict=True):
         found = tables.methods(name)
-        groups = measured.runs("study", f"{name}-ppo-search"), found[tables.TUNED], found[tables.GDPO]
+        groups = measured.runs("walkers", f"{name}-ppo-search"), found[tables.TUNED], found[tables.GDPO]
         for runs, color in zip(groups, colors.values(), strict=True):
             for falls, same in runs.groupby(runs["fall_rate"] >= 0.5):
                 axis.plot(same[tables.POWER], same[design.ERROR], "x" if falls else "o", color=color, markersize=4)

@@ -11,8 +11,8 @@ from measured import cell
 from no_tuning import tables as no_tuning
 from reproduction import design as published
 from rule import tables as rule
-from study import tables as study
 from terrain import design as terrain
+from walkers import tables as study
 from zoo import design as zoo_design
 
 DOCS = measured.HERE.parent / "docs"

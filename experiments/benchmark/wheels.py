@@ -17,6 +17,7 @@ OURS = """brax mujoco mujoco-mjx playground gymnax gymnasium farama-notification
 decorator jaxopt ml-collections trimesh tyro typeguard docstring-parser tomli-w platformdirs importlib-resources
 moocore cffi pycparser tensorboardX crc32c beautifulsoup4 soupsieve"""
 WITH_THEIR_NEEDS = ("pydantic",)  # It takes only one version of its compiled core.
+WITHOUT_A_WHEEL = ("pylatexenc<3",)
 REJAX = ("rejax==0.1.3", "gymnax==0.0.9")
 MOST_BYTES = 60e6
 
@@ -40,7 +41,7 @@ def main(arguments: Arguments) -> None:
     pinned = ["--constraint", ROOT / "constraints.txt"]
     subprocess.run([*download, *pinned, "--dest", arguments.out, *OURS.split(), *arguments.also], check=True)
     subprocess.run([*download, "--dest", arguments.out / "rejax", *REJAX], check=True)
-    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", arguments.out, ROOT], check=True)
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", arguments.out, ROOT, *WITHOUT_A_WHEEL], check=True)
     size = sum(wheel.stat().st_size for wheel in arguments.out.rglob("*.whl"))
     print(f"{size / 1e6:.0f} MB of wheels in {arguments.out}.")
     if size > MOST_BYTES:

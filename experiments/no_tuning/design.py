@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from study.design import ROBOTS
+from walkers.design import ROBOTS
 
 QUIET = str(Path(__file__).with_name("quiet_term.py:QuietTerm"))
 DEVELOPMENT = (

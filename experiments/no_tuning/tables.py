@@ -6,7 +6,7 @@ import pandas as pd
 from measured import cell, percent, random_return
 from no_tuning.design import DEVELOPMENT, HELD_OUT, LIMITED, METHODS, QUIET, STUDIED, short
 from scipy import stats
-from study import tables as study
+from walkers import tables as study
 
 RESAMPLES = 2000
 # The term that shows whether a task was learned, and the least of it that counts.

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from study.design import EPISODES, HERE, ROBOTS
+from walkers.design import EPISODES, HERE, ROBOTS
 
 Table = dict[str, Any]
 EXAMPLES, ABLATED = Path(__file__).resolve().parents[2] / "examples", str(HERE / "ablated.py")

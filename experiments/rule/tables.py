@@ -3,8 +3,8 @@
 import measured
 import pandas as pd
 from rule import design
-from study import design as study
-from study.design import ERROR, ROBOTS
+from walkers import design as study
+from walkers.design import ERROR, ROBOTS
 
 POWER = "metrics/power"
 
@@ -41,7 +41,7 @@ def hardware() -> pd.DataFrame:
 def walkers() -> pd.DataFrame:
     rows = {}
     for name in design.WALKERS:
-        runs = measured.runs("study", f"{name}-gdpo") if name == "halfcheetah" else measured.runs("rule", name)
+        runs = measured.runs("walkers", f"{name}-gdpo") if name == "halfcheetah" else measured.runs("rule", name)
         rows[name] = {
             "Seeds that do the task": f"{study.does_the_task(ROBOTS[name], runs).sum()} of {len(runs)}",
             "Tracking error, m/s": measured.cell(runs[ERROR]),

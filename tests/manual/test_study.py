@@ -50,7 +50,7 @@ def test_a_cell_by_hand(script):
 
 
 def test_a_search_starts_from_the_tasks_own_weights_and_stays_in_its_range(script):
-    design = script("study.design")
+    design = script("walkers.design")
     first, *others = design.candidates(design.ROBOTS["hopper"], "ppo")
     assert set(first.values()) == {1.0} and "tracking" not in first and len(others) == 15
     assert max(others[0].values()) <= 0.09 and min(others[-1].values()) >= 1.0
@@ -59,9 +59,9 @@ def test_a_search_starts_from_the_tasks_own_weights_and_stays_in_its_range(scrip
 
 
 def test_a_winner_does_the_task_on_further_seeds_and_counts_only_when_whole(script, tmp_path, monkeypatch):
-    design, tables = script("study.design"), script("study.tables")
+    design, tables = script("walkers.design"), script("walkers.tables")
     monkeypatch.setattr(script("measured"), "HERE", tmp_path)
-    (tmp_path / "study").mkdir()
+    (tmp_path / "walkers").mkdir()
     candidates = design.candidates(design.ROBOTS["go1"], "ppo")
 
     def result(candidate, seed):
@@ -76,7 +76,7 @@ def test_a_winner_does_the_task_on_further_seeds_and_counts_only_when_whole(scri
             for point, weights in enumerate(table["grid"]["reward_weights"])
             for seed in table["seeds"]
         ]
-        pd.DataFrame(rows).to_csv(tmp_path / "study" / "results.csv")
+        pd.DataFrame(rows).to_csv(tmp_path / "walkers" / "results.csv")
 
     record(3)
     assert design.finalists("go1", "ppo") == []
@@ -92,7 +92,7 @@ def test_a_winner_does_the_task_on_further_seeds_and_counts_only_when_whole(scri
 
 @pytest.mark.parametrize(("errors", "choice"), [([0.5, 0.5, 1.1, 1.1], None), ([0.5, 1.1, 1.1, 1.1], 1)])
 def test_a_winner_that_mostly_fails_is_joined_by_the_closest_tracker(script, monkeypatch, errors, choice):
-    design = script("study.design")
+    design = script("walkers.design")
     recorded = {
         "hopper-ppo-search": pd.DataFrame({"point": [0, 1, 2], design.ERROR: [0.9, 0.3, 0.6]}),
         "hopper-ppo-2": pd.DataFrame({design.ERROR: errors, "fall_rate": 0.0}),
@@ -103,7 +103,7 @@ def test_a_winner_that_mostly_fails_is_joined_by_the_closest_tracker(script, mon
 
 
 def test_a_share_is_of_interquartile_means_above_chance_and_counts_a_diverged_run(script, monkeypatch):
-    tables = script("study.tables")
+    tables = script("walkers.tables")
     monkeypatch.setattr(tables, "random_return", lambda _: 10.0)
 
     def share(*returns):
@@ -115,7 +115,7 @@ def test_a_share_is_of_interquartile_means_above_chance_and_counts_a_diverged_ru
 
 
 def test_a_run_does_its_task_from_when_it_both_tracks_and_stays_up(script, tmp_path):
-    design, folder = script("study.design"), Folder(tmp_path)
+    design, folder = script("walkers.design"), Folder(tmp_path)
     curves = {design.ERROR: [1.2, 0.3, 0.3, 0.3, 1.2, 1.2, 1.2, 1.2], "fall_rate": [0, 1, 0, 0, 0, 0, 0, 0]}
     pd.DataFrame({"run": [0] * 4 + [1] * 4, "env_steps": [10, 20, 30, 40] * 2, **curves}).to_csv(folder.metrics)
     folder.summary.write_text('{"train_seconds": 6, "runs": []}', "utf-8")
@@ -125,7 +125,7 @@ def test_a_run_does_its_task_from_when_it_both_tracks_and_stays_up(script, tmp_p
 
 @pytest.mark.slow
 def test_the_ablated_fork_is_gdpo_until_a_part_is_left_out(script):
-    ablated, env = script("study.ablated"), envs.make("task/hopper-velocity")
+    ablated, env = script("walkers.ablated"), envs.make("task/hopper-velocity")
     settings = {"total_steps": 20 * 512, "num_envs": 16, "minibatches": 2, "epochs": 1, "hidden_sizes": (8,)}
     train = jax.jit(lambda config, file: file.make_train(config, env)(jax.random.key(0))[0].actor, static_argnums=1)
 

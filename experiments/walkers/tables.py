@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 from measured import random_return
 from scipy import stats
-from study import design
-from study.design import ERROR, ROBOTS, Robot
+from walkers import design
+from walkers.design import ERROR, ROBOTS, Robot
 
 from purejaxgdpo.analysis import statistics
 
@@ -35,7 +35,7 @@ ORIGINAL_PARTS = {
 
 
 def _runs(experiment: str) -> pd.DataFrame:
-    return measured.runs("study", experiment)
+    return measured.runs("walkers", experiment)
 
 
 def methods(name: str) -> dict[str, pd.DataFrame]:
