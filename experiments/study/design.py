@@ -28,7 +28,7 @@ SEARCH_SEED, SEEDS = 100, (40, 41, 42, 43)  # Nothing was developed or chosen on
 EPISODES, SETTINGS = 128, 8
 ARM, ARM_STEPS = "playground/PandaPickCube", 15_000_000
 
-# MuJoCo Playground's weights for the like terms of its Go1. The task's terms keep the weight 1 that `gdpo` has for them.
+# MuJoCo Playground's weights for the like terms of its Go1. The task's terms keep the weight 1, as in `gdpo`.
 PUBLISHED = {"energy": 1e-3, "torque": 2e-4, "action_change": 0.01, "bounce": 0.5, "wobble": 0.05}
 PUBLISHED |= {"posture": 0.5, "foot_slip": 0.1}
 ORIGINAL_SETTINGS = [
@@ -100,10 +100,10 @@ def _baselines(name: str) -> Iterator[tuple[str, Table]]:
         yield f"{name}-original", _original(name, SEEDS, [ORIGINAL_SETTINGS[point]])
     if winner(f"{TUNED_ON}-search") is None:
         return
-    yield f"{name}-carried", _table(PPO, ROBOTS[name].path, config={"reward_weights": best_weights(TUNED_ON)})
     yield _search(name)
-    if winner(f"{name}-search"):  # The first setting is the carried one, which has its runs.
-        yield f"{name}-searched", _table(PPO, ROBOTS[name].path, config={"reward_weights": best_weights(name)})
+    if (point := winner(f"{name}-search")) is not None:
+        carried_and_searched = [candidates(name)[index] for index in sorted({0, point})]
+        yield f"{name}-ppo", _table(PPO, ROBOTS[name].path, grid={"reward_weights": carried_and_searched})
 
 
 def experiments() -> Iterator[tuple[str, Table]]:

@@ -1,4 +1,4 @@
-"""PPO whose reward has gdpo's survival offsets. Every term of these tasks is a cost, so without them a fall would pay."""
+"""PPO whose reward has gdpo's survival offsets. Every term here is a cost, so without them a fall would pay."""
 
 from jax import Array
 
