@@ -8,6 +8,7 @@ from pathlib import Path
 # Before JAX is imported, and inherited by xdist's workers and by every command that a test starts.
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers share a GPU.
 # Most tests compile for longer than they run. XLA's older code generator, which JAX 0.11 has dropped, takes a third.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false" * metadata.version("jax").startswith("0.10.")
@@ -23,6 +24,7 @@ import pytest  # noqa: E402
 from helpers import ROOT, SMALL, cli  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from purejaxgdpo.envs.backends import physics  # noqa: E402
 from purejaxgdpo.envs.protocol import runtime  # noqa: E402
 from purejaxgdpo.runner.training.waves import Sweep  # noqa: E402
 
@@ -33,6 +35,11 @@ settings.load_profile("quick")
 def pytest_unconfigure():
     if OWN_CACHE:
         shutil.rmtree(os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu") and jax.default_backend() != "cpu":
+        pytest.skip("is about CPUs, or needs four devices")
 
 
 PROGRAMS = {}
@@ -56,6 +63,15 @@ def shared_programs(request):
     with pytest.MonkeyPatch.context() as patch:
         if "monkeypatch" not in request.fixturenames:
             patch.setattr(Sweep, "_compile", compile_once)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def small_kernels_on_a_gpu(request):
+    """The kernels' own tests use small functions, which a GPU would leave to XLA."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name == "kernels":
+            patch.setattr(physics, "_FEWEST_ON_A_GPU", 0)
         yield
 
 

@@ -1,6 +1,7 @@
 """Our PPO beside rejax's and Brax's on a GPU or a TPU, in under ten minutes and with no network.
 
 It starts with the standard library alone, and installs the wheels from wheels.py into a temporary folder.
+Compiling takes most of the time, so all contenders do that at once, and then train by turns.
 """
 
 import argparse
@@ -10,20 +11,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from contenders import HERE, MODEL_FILE, Contender, measure
-from work import Work
+from work import PATIENCE, TURNS, Work
 
 GO1 = "playground/Go1JoystickFlatTerrain"
-# Each row's work, its peer, and its share of the time. Most of that goes on compiling.
-ROWS = {
-    "cartpole": (Work("gymnax/CartPole-v1", 1024, 4, 128, 4, 200), "rejax", 2),
-    "ant": (Work("brax/ant", 1, 4096, 32, 16, 80), "brax", 3),
-    "go1": (Work(GO1, 1, 4096, 20, 16, 32), "brax", 4),
-    "model-file": (Work(MODEL_FILE, 1, 4096, 20, 16, 32), "brax", 3),
+ROWS = {  # Each row's work, and its peer.
+    "cartpole": (Work("gymnax/CartPole-v1", 1024, 4, 128, 4, 200), "rejax"),
+    "ant": (Work("brax/ant", 1, 4096, 32, 16, 120), "brax"),
+    "go1": (Work(GO1, 1, 4096, 20, 16, 80), "brax"),
+    "model-file": (Work(MODEL_FILE, 1, 4096, 20, 16, 80), "brax"),
 }
-FIGURES = ("steps_per_second", "ratio", "compile_seconds", "process_seconds", "peak_gb", "final_return")
+COLUMNS = ("device", "row", "contender", "steps", "steps_per_second", "compile_seconds", "final_return", "problem")
 
 
 def installed(wheels: Path, site: Path) -> Path:
@@ -54,40 +56,43 @@ def main(arguments: argparse.Namespace, scratch: Path) -> int:
     deadline = time.monotonic() + arguments.seconds
     ours = [HERE.parents[1], installed(arguments.wheels, scratch / "site")]
     paths = {"peer_rejax": [installed(arguments.wheels / "rejax", scratch / "rejax"), *ours]}
-    shares, failures, machine = 2 * sum(ROWS[row][2] for row in arguments.rows), 0, device()
-    reserve = 0.6 * arguments.seconds / shares  # A contender may overrun, but must leave the later ones this much.
+    shared = {
+        TURNS: str(scratch),
+        PATIENCE: str(int(0.7 * arguments.seconds)),
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+    machine = device()
+
+    def result(row: str, name: str, script: str) -> dict[str, Any]:
+        job = ROWS[row][0]
+        if arguments.rehearse:
+            job = job._replace(seeds=min(job.seeds, 4), num_envs=min(job.num_envs, 16), updates=8)
+        variables = shared | {"PYTHONPATH": os.pathsep.join(map(str, paths.get(script, ours)))}
+        found = {"device": machine, "row": row, "contender": name, "steps": job.steps}
+        try:
+            timeout = deadline - time.monotonic()
+            figures = measure(Contender(name, job, script, ()), Path(sys.executable), scratch, timeout, variables)
+            return found | {name: round(x, 2) for name, x in figures.items()}
+        except ChildProcessError as error:
+            return found | {"problem": " ".join(str(error).split())[-400:]}
+
+    with ThreadPoolExecutor(2 * len(arguments.rows)) as pool:
+        peers = [pool.submit(result, row, ROWS[row][1], f"peer_{ROWS[row][1]}") for row in arguments.rows]
+        own = [pool.submit(result, row, "purejaxgdpo", "library") for row in arguments.rows]
+    results = [future.result() for pair in zip(peers, own, strict=True) for future in pair]
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    with arguments.out.open("a", encoding="utf-8", newline="", buffering=1) as file:
-        table = csv.DictWriter(
-            file, ["device", "row", "contender", "steps", *FIGURES, "problem"], extrasaction="ignore"
-        )
-        if not file.tell():
-            table.writeheader()
-        for row in arguments.rows:
-            (job, peer, share), baseline = ROWS[row], None
-            if arguments.rehearse:
-                job = job._replace(seeds=min(job.seeds, 4), num_envs=min(job.num_envs, 16), updates=8)
-            for contender in (Contender(peer, job, f"peer_{peer}"), Contender("purejaxgdpo", job)):
-                os.environ["PYTHONPATH"] = os.pathsep.join(map(str, paths.get(contender.script, ours)))
-                shares -= share
-                timeout = deadline - time.monotonic() - shares * reserve
-                try:
-                    result = measure(contender, Path(sys.executable), scratch / f"cache-{row}", timeout)
-                    baseline = result["steps_per_second"] if contender.script else baseline
-                    result |= {"ratio": result["steps_per_second"] / baseline} if baseline else {}
-                    result = {name: round(x, 2) for name, x in result.items()}
-                except ChildProcessError as error:
-                    result, failures = {"problem": " ".join(str(error).split())[-400:]}, failures + 1
-                result = {"device": machine, "row": row, "contender": contender.name, "steps": job.steps} | result
-                table.writerow(result)
-                print(result, flush=True)
-    return int(failures > 0)
+    with arguments.out.open("w", encoding="utf-8", newline="") as file:
+        table = csv.DictWriter(file, COLUMNS, extrasaction="ignore", lineterminator="\n")
+        table.writeheader()
+        table.writerows(results)
+    print(*results, sep="\n")
+    return int(any("problem" in x for x in results))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--wheels", type=Path, default=Path("runs/wheels"))
-    parser.add_argument("--out", type=Path, default=Path("runs/accelerator.csv"), help="Each row is added as it ends.")
+    parser.add_argument("--out", type=Path, default=Path("runs/accelerator.csv"))
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--seconds", type=float, default=570, help="For everything. A contender that overruns is cut.")
     parser.add_argument("--rehearse", action="store_true", help="Tiny sizes, to try the whole procedure on a CPU.")

@@ -50,8 +50,10 @@ def python_for(script: str | None, venvs: Path) -> Path:
     return python
 
 
-def measure(contender: Contender, python: Path, cache: Path, timeout: float) -> dict[str, float]:
-    job, env = contender.job, os.environ | {"JAX_DEFAULT_MATMUL_PRECISION": "highest"}
+def measure(
+    contender: Contender, python: Path, cache: Path, timeout: float, variables: Mapping[str, str] = {}
+) -> dict[str, float]:
+    job, env = contender.job, {**os.environ, "JAX_DEFAULT_MATMUL_PRECISION": "highest", **variables}
     if contender.device_per_core:
         env["JAX_NUM_CPU_DEVICES"] = str(os.cpu_count())
     with tempfile.TemporaryDirectory() as scratch:

@@ -25,12 +25,14 @@ began = time.monotonic()
 one_run = algorithm.make_train(config, env)
 train = (purejaxgdpo.spread(one_run) if is_spread else jax.jit(jax.vmap(one_run))).lower(keys).compile()
 compiled = time.monotonic()
-states, _ = jax.block_until_ready(train(keys))
-trained = time.monotonic()
+with work.alone():
+    started = time.monotonic()
+    states, _ = jax.block_until_ready(train(keys))
+    trained = time.monotonic()
 evaluate = jax.vmap(lambda state, key: envs.evaluate(env, algorithm.policy(config, env, state), key))
 results = jax.jit(evaluate)(states, keys)
 work.report(
     compile_seconds=compiled - began,
-    steps_per_second=job.seeds * job.steps / (trained - compiled),
+    steps_per_second=job.seeds * job.steps / (trained - started),
     final_return=results["return"].mean(),
 )

@@ -1,5 +1,6 @@
 """Brax's PPO. It spreads its environments over as many devices as JAX has."""
 
+import contextlib
 import functools
 import time
 
@@ -34,6 +35,17 @@ else:
     env = env if job.env.startswith("playground/") else Summed(env)
     wrap, inputs = wrapper.wrap_for_brax_training, {"value_obs_key": "privileged_state"}
 marks: list[tuple[float, int]] = []
+turn = contextlib.ExitStack()
+
+
+def mark(steps: int, *_: object) -> None:
+    """Before the first stretch, and after each."""
+    marks.append((time.monotonic(), int(steps)))
+    if len(marks) == STRETCHES - 1:
+        turn.enter_context(work.alone())
+        marks.append((time.monotonic(), int(steps)))
+
+
 began = time.monotonic()
 make_policy, params, _ = train.train(
     env,
@@ -58,12 +70,13 @@ make_policy, params, _ = train.train(
     wrap_env_fn=wrap,
     num_evals=STRETCHES + 1,
     run_evals=False,
-    policy_params_fn=lambda steps, *_: marks.append((time.monotonic(), int(steps))),
+    policy_params_fn=mark,
 )
+turn.close()
 rate = (marks[-1][1] - marks[-3][1]) / (marks[-1][0] - marks[-3][0])
 evaluator = acting.Evaluator(wrap(env), make_policy, work.EVAL_EPISODES, 1000, 1, jax.random.PRNGKey(0))
 work.report(
-    compile_seconds=marks[-1][0] - began - marks[-1][1] / rate,
+    compile_seconds=marks[2][0] - began - marks[2][1] / rate,
     steps_per_second=rate,
     final_return=evaluator.run_evaluation(params, {})["eval/episode_reward"],
 )

@@ -41,10 +41,12 @@ keys = jax.random.split(jax.random.PRNGKey(0), job.seeds).reshape(*shape, 2)
 began = time.monotonic()
 train = over_seeds(lambda key: algorithm.train(key)[0]).lower(keys).compile()
 compiled = time.monotonic()
-state = jax.block_until_ready(train(keys))
-trained = time.monotonic()
+with work.alone():
+    started = time.monotonic()
+    state = jax.block_until_ready(train(keys))
+    trained = time.monotonic()
 work.report(
     compile_seconds=compiled - began,
-    steps_per_second=job.seeds * job.steps / (trained - compiled),
+    steps_per_second=job.seeds * job.steps / (trained - started),
     final_return=np.mean(over_seeds(final_return)(state, keys)),
 )

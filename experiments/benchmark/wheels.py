@@ -1,7 +1,7 @@
 """Gather the wheels that accelerator.py needs on a machine with no network.
 
 That machine must have JAX and its usual companions: flax, optax, chex, orbax-checkpoint, pandas, matplotlib, seaborn,
-jinja2, joblib, psutil, filelock, tabulate and tqdm.
+jinja2, joblib, llvmlite, psutil, filelock, tabulate and tqdm.
 """
 
 import subprocess

@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend import core
 
 from purejaxgdpo.core.contract import PyTree
 
@@ -94,6 +95,14 @@ def keep_mjx_on_this_host() -> None:
         return impl, device or jax.local_devices(backend=found.platform)[0]
 
     loading._resolve_impl_and_device = resolve_locally
+
+
+def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    """With those inside its calls, branches and loops."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner)
 
 
 def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:

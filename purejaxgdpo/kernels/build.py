@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ import numpy as np
 from jax.extend import core
 
 from purejaxgdpo.core import jax_helpers
-from purejaxgdpo.kernels import cache, check, machine, stages
+from purejaxgdpo.kernels import cache, check, gpu, machine, stages
 from purejaxgdpo.kernels.fingerprint import digest, fingerprint
 from purejaxgdpo.kernels.graph import Unsupported
 from purejaxgdpo.kernels.kernel import Kernel, translate
@@ -90,7 +91,7 @@ class Build:
             if name in drafts:
                 (kernel, code, reference), inputs = drafts[name], [values[number] for number in stage.takes]
                 problem = check.disagreement(reference.result(), inputs, values[start:end], stage.output_names)
-                cache.store(name + machine.identity(), problem or dataclasses.asdict(kernel), code.result())
+                cache.store(name + processor().identity(), problem or dataclasses.asdict(kernel), code.result())
                 _outcomes[name] = problem or kernel
 
 
@@ -104,9 +105,14 @@ def _explained(action: Callable[[], Any]) -> Any:
         return f"compiling it failed with {type(error).__name__}: {str(error).partition(chr(10))[0]}"
 
 
+def processor() -> ModuleType:
+    """The module that makes code for JAX's default device."""
+    return gpu if gpu.is_default() else machine
+
+
 def choices() -> str:
     """All that could change a result, beside the function itself."""
-    return str([_compiler(), _explained(machine.lanes), *(jax.config.values[flag] for flag in _FLAGS_READ)])
+    return str([_compiler(), _explained(processor().lanes), *(jax.config.values[flag] for flag in _FLAGS_READ)])
 
 
 @functools.cache
@@ -127,21 +133,21 @@ def _new_target(jaxpr: core.ClosedJaxpr) -> str:
 
 def _start(name: str, jaxpr: core.ClosedJaxpr, is_hasty: bool, announced: str) -> Kernel | _Draft | str:
     target = _new_target(jaxpr)
-    if found := cache.load(name + machine.identity()):
+    if found := cache.load(name + processor().identity()):
         verdict, code = found
         if isinstance(verdict, str):
             return verdict
-        machine.register(target, code)
+        processor().register(target, code)
         return Kernel(**verdict | {"name": target})
     if announced:
         logging.getLogger(__name__).info("Building and checking the kernel of %s...", announced)
     reference = check.compile_reference(jaxpr)
     with _no_garbage_collection():
-        kernel, text = translate(target, jaxpr, machine.lanes())
+        kernel, text = translate(target, jaxpr, processor().lanes())
 
     def registered() -> bytes:
-        code = machine.compile_text(text, is_hasty and 4 * kernel.lanes * kernel.instructions <= _MOST_STACK)
-        machine.register(target, code)
+        code = processor().compile_text(text, is_hasty and 4 * kernel.lanes * kernel.instructions <= _MOST_STACK)
+        processor().register(target, code)
         return code
 
     return _Draft(kernel, jax_helpers.in_background(registered), reference)

@@ -34,8 +34,9 @@ QUICKEST: Any = {
 
 
 def compile_reference(jaxpr: core.ClosedJaxpr) -> Future:
-    """JAX's own function of one example. Compiled in the background, as quickly as can be, since it hardly runs."""
-    shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in jaxpr.in_avals]
+    """JAX's own function of one example. It hardly runs, so it is compiled as quickly as can be, and for the CPU."""
+    on_cpu = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
+    shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=on_cpu) for aval in jaxpr.in_avals]
     return jax_helpers.in_background(jax.jit(core.jaxpr_as_fun(jaxpr)).lower(*shapes).compile, QUICKEST)
 
 

@@ -16,11 +16,17 @@ class Buffer(NamedTuple):
     scalars: Sequence[tuple[int, Node]]  # Those that the kernel uses, each with its position in a row.
 
 
-def module_text(operands: Sequence[Buffer], results: Sequence[Buffer], lanes: int) -> str:
-    nodes = dict.fromkeys(node for buffer in (*operands, *results) for _, node in buffer.scalars)
+def slots_of(buffers: Sequence[Buffer], lanes: int) -> tuple[dict[Node, int], int]:
+    """Where each of their scalars is in the scratch space, and the bytes that they take."""
+    nodes = dict.fromkeys(node for buffer in buffers for _, node in buffer.scalars)
     slots, size = {}, 0
     for node in sorted(nodes, key=lambda node: -node.dtype.itemsize):  # Widest first, so that each is aligned.
         slots[node], size = size, size + lanes * node.dtype.itemsize
+    return slots, size
+
+
+def module_text(operands: Sequence[Buffer], results: Sequence[Buffer], lanes: int) -> str:
+    slots, size = slots_of([*operands, *results], lanes)
     body = Renderer(lanes, slots, [node for buffer in results for _, node in buffer.scalars], size)
     if body.scratch_bytes > _MOST_SCRATCH:
         raise Unsupported(f"it holds {body.scratch_bytes:,} bytes at once, past the limit of {_MOST_SCRATCH:,}")

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
-from purejaxgdpo.kernels import functions, handler, machine, repeats, rules  # noqa: F401 - Importing the rules lists them.
+from purejaxgdpo.kernels import functions, gpu, handler, machine, repeats, rules  # noqa: F401 - Importing the rules lists them.
 from purejaxgdpo.kernels.graph import BOOL, Graph, Node, Routine, Unsupported, needed
 from purejaxgdpo.kernels.interpreter import Interpreter, Scalars, each, scalar_type
 
@@ -44,15 +44,20 @@ class Kernel:
 
     def __call__(self, rows: int, inputs: Mapping[int, Array], wanted: Mapping[int, Any], threads: int) -> list[Array]:
         """Each input has a leading axis of `rows`. `wanted` has the unbatched shape and type of some outputs."""
-        blocks = math.ceil(rows / self.lanes)
-        helpers = max(0, min(threads, blocks, blocks * self.operations // _OPERATIONS_WORTH_A_THREAD) - 1)
         shapes = {index: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype) for index, x in wanted.items()}
         found = {index: inputs[source] for index in wanted if (source := self.passes_on[index]) is not None}
         if rows and wanted.keys() & self.writes:
             results = [shapes.get(index, jax.ShapeDtypeStruct((0,), _BYTE)) for index in self.writes]
-            operands = np.array([rows, helpers], np.int32), *(inputs[index] for index in self.reads)
-            found |= dict(zip(self.writes, jax.ffi.ffi_call(self.name, results)(*operands), strict=True))
+            written = self._launch(rows, [inputs[index] for index in self.reads], results, threads)
+            found |= dict(zip(self.writes, written, strict=True))
         return [found[index] if index in found else jnp.zeros(x.shape, x.dtype) for index, x in shapes.items()]
+
+    def _launch(self, rows: int, operands: Sequence[Array], results: Sequence[Any], threads: int) -> Sequence[Array]:
+        if self.lanes == gpu.LANES:
+            return gpu.launch(self.name, rows, operands, results)
+        blocks = math.ceil(rows / self.lanes)
+        helpers = max(0, min(threads, blocks, blocks * self.operations // _OPERATIONS_WORTH_A_THREAD) - 1)
+        return jax.ffi.ffi_call(self.name, results)(np.array([rows, helpers], np.int32), *operands)
 
 
 def equation_count(jaxpr: core.Jaxpr) -> int:
@@ -89,12 +94,15 @@ def translate(name: str, jaxpr: core.ClosedJaxpr, lanes: int) -> tuple[Kernel, s
     if operations > _MOST_WRITTEN_OUT:
         repeats.share_code(graph, interpreter.traces, live)
         live = needed(roots)
-    if (instructions := len(live) + sum(routine.size for routine in set(_called(live)))) > _MOST_INSTRUCTIONS:
-        raise Unsupported(f"its code has {instructions:,} scalar operations, past the limit of {_MOST_INSTRUCTIONS:,}")
+    instructions = len(live) + sum(routine.size for routine in set(_called(live)))
+    if instructions > (limit := gpu.MOST_INSTRUCTIONS if lanes == gpu.LANES else _MOST_INSTRUCTIONS):
+        raise Unsupported(f"its code has {instructions:,} scalar operations, past the limit of {limit:,}")
     used = [handler.Buffer(x.size, [(at, node) for at, node in enumerate(x.flat) if node in live]) for x in inputs]
     reads = [index for index, buffer in enumerate(used) if buffer.scalars]
     kernel = Kernel(name, lanes, operations, instructions, reads, list(computed), passes_on)
-    return kernel, handler.module_text([used[index] for index in reads], results, lanes)
+    operands = [used[index] for index in reads]
+    text = gpu.module_text(operands, results) if lanes == gpu.LANES else handler.module_text(operands, results, lanes)
+    return kernel, text
 
 
 def _called(live: set[Node]) -> list[Routine]:

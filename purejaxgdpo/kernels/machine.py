@@ -14,7 +14,7 @@ from purejaxgdpo.kernels.graph import Unsupported
 _libraries: list[Any] = []  # XLA may call their code for as long as the process lives.
 
 
-def _llvm() -> Any:
+def llvm() -> Any:
     """Imported late, so that everything else works without it."""
     try:
         import llvmlite.binding
@@ -36,7 +36,7 @@ def lanes() -> int:
 @functools.cache
 def _features() -> Any:
     """Asked once, since llvmlite answers nothing while it compiles."""
-    return _llvm().get_host_cpu_features()
+    return llvm().get_host_cpu_features()
 
 
 def cores() -> int:
@@ -47,20 +47,18 @@ def cores() -> int:
 @functools.cache
 def identity() -> str:
     """All that machine code depends on, beside its IR."""
-    llvm = _llvm()
-    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {_features().flatten()}"
+    return f"{llvm().llvm_version_info} {llvm().get_process_triple()} {_features().flatten()}"
 
 
 def target(cpu: str | None = None, features: str | None = None, level: int = 1) -> Any:
     if sys.platform == "win32":
         raise Unsupported("it is not made for Windows")
-    llvm = _llvm()
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    llvm().initialize_native_target()
+    llvm().initialize_native_asmprinter()
     features = _features().flatten() if features is None else features
-    architecture = llvm.Target.from_triple(llvm.get_process_triple())
+    architecture = llvm().Target.from_triple(llvm().get_process_triple())
     return architecture.create_target_machine(
-        cpu or llvm.get_host_cpu_name(), features, level, "pic", "small", jit=True
+        cpu or llvm().get_host_cpu_name(), features, level, "pic", "small", jit=True
     )
 
 
@@ -69,18 +67,18 @@ def compile_text(text: str, hasty: bool = False) -> bytes:
 
     `hasty` code takes a quarter of the time to compile, and twice the time to run.
     """
-    with _llvm().create_context() as context, _llvm().parse_assembly(text, context) as module:
+    with llvm().create_context() as context, llvm().parse_assembly(text, context) as module:
         module.verify()
         return target(level=0 if hasty else 1).emit_object(module)
 
 
 @functools.cache
 def _linker() -> Any:
-    return _llvm().create_lljit_compiler(target(), use_jit_link=True)  # The older one may put constants out of reach.
+    return llvm().create_lljit_compiler(target(), use_jit_link=True)  # The older one may put constants out of reach.
 
 
 def register(name: str, code: bytes) -> None:
-    builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("handler")
+    builder = llvm().JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("handler")
     _libraries.append(library := builder.link(_linker(), name))
     handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(library["handler"])
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")

@@ -1,4 +1,4 @@
-"""The JAX primitive that calls a program: its kernel on a CPU, and JAX's own equations elsewhere or under `jvp`."""
+"""The JAX primitive that calls a program: its kernel where that can run, and otherwise JAX's own equations."""
 
 import functools
 import itertools
@@ -13,7 +13,7 @@ from jax.extend import core
 from jax.extend.core import JaxprEqn
 from jax.interpreters import ad, batching, mlir, partial_eval
 
-from purejaxgdpo.kernels import machine
+from purejaxgdpo.kernels import gpu, machine
 
 # Its operands are the inputs numbered in `given`, and its results the outputs in `wanted`. All have `axes` batch axes.
 kernel_call = core.Primitive("kernel_call")
@@ -92,10 +92,11 @@ def _pruned(is_used: Sequence[bool], equation: JaxprEqn) -> tuple[list[bool], An
     )
 
 
-def _lowered_for_cpu(context: Any, *values: Any, **params: Any) -> Any:
+def _lowered(for_gpu: bool, context: Any, *values: Any, **params: Any) -> Any:
     program, module = params["program"], context.module_context
-    # An exported program must run in a process that doesn't have our machine code.
-    kernel = None if module.lowering_parameters.for_export else program.kernel(params["required"])
+    # A kernel is for the default device. And an exported program must run in a process that doesn't have its code.
+    can_run = for_gpu == gpu.is_default() and not module.lowering_parameters.for_export
+    kernel = program.kernel(params["required"]) if can_run else None
     if kernel is None:
         return mlir.lower_fun(_as_jax)(context, *values, **params)
     devices = getattr(module.axis_context, "num_devices", None) or module.axis_context.mesh.size
@@ -117,4 +118,5 @@ batching.primitive_batchers[kernel_call] = _batched
 ad.primitive_jvps[kernel_call] = _derivative
 partial_eval.dce_rules[kernel_call] = _pruned
 mlir.register_lowering(kernel_call, mlir.lower_fun(_as_jax))
-mlir.register_lowering(kernel_call, _lowered_for_cpu, platform="cpu")
+mlir.register_lowering(kernel_call, functools.partial(_lowered, False), platform="cpu")
+mlir.register_lowering(kernel_call, functools.partial(_lowered, True), platform="cuda")

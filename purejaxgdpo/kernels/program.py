@@ -12,7 +12,7 @@ from jax.extend import core
 
 from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
-from purejaxgdpo.core.jax_helpers import is_key
+from purejaxgdpo.core.jax_helpers import equations, is_key
 from purejaxgdpo.kernels import build
 from purejaxgdpo.kernels.fingerprint import digest, fingerprint
 from purejaxgdpo.kernels.graph import Unsupported
@@ -130,8 +130,4 @@ class Program:
 
 
 def programs_in(jaxpr: core.Jaxpr) -> Iterator[Program]:
-    for equation in jaxpr.eqns:
-        if equation.primitive is kernel_call:
-            yield equation.params["program"]
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from programs_in(inner)
+    return (equation.params["program"] for equation in equations(jaxpr) if equation.primitive is kernel_call)

@@ -84,13 +84,15 @@ def _gpu() -> str:
 
 def _kernel() -> str:
     from purejaxgdpo import envs
-    from purejaxgdpo.kernels import machine
+    from purejaxgdpo.kernels import gpu, machine
 
-    if jax.default_backend() != "cpu":
-        return "not used, since it is for CPUs"
+    if jax.default_backend() != "cpu" and not gpu.is_default():
+        return "not used, since it is for CPUs and NVIDIA GPUs"
     if not importlib.util.find_spec("llvmlite"):
         return "can't be used, so the physics runs on JAX, many times slower. For the kernel: pip install llvmlite"
     envs.make("task/point-robot", kernel=True)  # Builds it, and compares it with JAX.
+    if gpu.is_default():
+        return "can be used, with a thread of the GPU for each environment"
     return f"can be used, with {machine.lanes()} lanes on {machine.cores()} cores"
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from jax import lax
 from jax.extend import core
 
-from purejaxgdpo.kernels import kernel, machine
+from purejaxgdpo.kernels import build, kernel, machine
 from purejaxgdpo.kernels.interpreter import RULES
 
 NAMES = (f"test_kernel_{number}" for number in itertools.count())
@@ -23,9 +23,16 @@ SPECIAL = [0.0, 1.0, -1.0, 0.5, -2.5, 1e-20, 1e20, np.inf, -np.inf, np.nan]
 def as_kernel(function, *examples, lanes=None):
     """`vmap(function)` through the compiler alone, with no check and no fallback."""
     jaxpr = jax.make_jaxpr(lambda *x: jax.tree.leaves(function(*x)))(*(x[0] for x in examples))
-    built, text = kernel.translate(next(NAMES), jaxpr, lanes or machine.lanes())
-    machine.register(built.name, machine.compile_text(text))
+    processor = build.processor()
+    built, text = kernel.translate(next(NAMES), jaxpr, lanes if lanes and processor is machine else processor.lanes())
+    processor.register(built.name, processor.compile_text(text))
     return jax.jit(lambda *x: built(len(x[0]), dict(enumerate(x)), dict(enumerate(jaxpr.out_avals)), threads=1))
+
+
+def by_jax(function):
+    """On the CPU, as the check has it: a GPU rounds its products, and orders NaNs in its own way."""
+    mapped = jax.jit(jax.vmap(function))
+    return lambda *x: mapped(*jax.device_put(x, jax.devices("cpu")[0]))
 
 
 def assert_agree(ours, theirs, tolerance=2e-5):
@@ -214,7 +221,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_rules_agree_with_jax(name):
-    ours, theirs = as_kernel(CASES[name], *draws(0)), jax.jit(jax.vmap(CASES[name]))
+    ours, theirs = as_kernel(CASES[name], *draws(0)), by_jax(CASES[name])
 
     @given(st.integers(0, 2**32), st.booleans())
     def agree(seed, special):
@@ -274,7 +281,7 @@ def test_float64_keeps_its_precision():
         x, y, i = draws(0)
         inputs = x.astype(float), y.astype(float), i.astype(int)
         for name in ("powers", "angles", "gather", "solves"):
-            assert_agree(as_kernel(CASES[name], *inputs)(*inputs), jax.jit(jax.vmap(CASES[name]))(*inputs), 1e-11)
+            assert_agree(as_kernel(CASES[name], *inputs)(*inputs), by_jax(CASES[name])(*inputs), 1e-11)
 
 
 # Each keeps a [3, 4] array's values moderate, and is continuous, so that rounding isn't amplified.
@@ -308,7 +315,7 @@ def test_a_random_program_agrees_with_jax_at_any_width(steps, lanes):
         return values[-1], values[len(values) // 2]
 
     inputs = draws(len(steps))
-    assert_agree(as_kernel(program, *inputs, lanes=lanes)(*inputs), jax.jit(jax.vmap(program))(*inputs), 2e-4)
+    assert_agree(as_kernel(program, *inputs, lanes=lanes)(*inputs), by_jax(program)(*inputs), 2e-4)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="It reads x86 machine code.")
@@ -321,6 +328,6 @@ def test_the_width_follows_the_processor_and_each_compiles_for_its_own(monkeypat
     ):
         monkeypatch.setattr(machine, "_features", lambda flags=flags: dict.fromkeys(flags, True))
         assert machine.lanes() == lanes
-        module = machine._llvm().parse_assembly(kernel.translate("unused", jaxpr, lanes)[1])
+        module = machine.llvm().parse_assembly(kernel.translate("unused", jaxpr, lanes)[1])
         assembly = machine.target(cpu, "").emit_assembly(module)
         assert ("zmm" in assembly, "ymm" in assembly or lanes == 16) == (lanes == 16, lanes >= 8)

@@ -19,12 +19,12 @@ from purejaxgdpo.envs.adapters import brax_tasks
 from purejaxgdpo.envs.backends import kernel_use
 from purejaxgdpo.envs.protocol import run_with
 from purejaxgdpo.envs.rollout import batch, stepping
-from purejaxgdpo.kernels import build, cache, fingerprint, kernel, machine
+from purejaxgdpo.kernels import build, cache, fingerprint, gpu, kernel, machine
 from purejaxgdpo.kernels.rules import elementwise
 from purejaxgdpo.runner.experiment import plan
 
 KEY = jax.random.key(0)
-CALL = "purejaxgdpo_kernel_"
+CALL, UNREAD = ("xla.gpu.ptx", "tensor<1xui8>") if gpu.is_default() else ("purejaxgdpo_kernel_", "tensor<0xui8>")
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +54,7 @@ def test_the_kernel_is_the_default_and_gives_jaxs_steps(pendulum):
 
 
 @pytest.mark.slow
+@pytest.mark.cpu
 def test_it_runs_alone_under_nested_vmaps_and_in_a_shard_map(pendulum):
     step, keys, actions = one_step(pendulum[0]), jax.random.split(KEY, 6), jnp.linspace(-1, 1, 4)[:, None]
     grid = jax.jit(jax.vmap(jax.vmap(step, (None, 0)), (0, None)))(keys, actions)
@@ -71,6 +72,7 @@ def test_it_runs_alone_under_nested_vmaps_and_in_a_shard_map(pendulum):
     assert np.abs(slopes).max() > 0.1
 
 
+@pytest.mark.cpu
 def test_threads_change_no_result(pendulum, monkeypatch):
     keys, results = jax.random.split(KEY, 3001), []
     for cores in (1, 4):
@@ -185,7 +187,7 @@ def test_a_rollout_carries_only_what_is_read_and_still_ends_with_the_whole_state
         monkeypatch.setattr(batch, "_LARGE_STATE", threshold)
         env, actions = pendulum[0], jax.random.uniform(KEY, (9, 5, 1), minval=-1)
         run = jax.jit(lambda: replay(env, batch.start(env, KEY, 5), actions, KEY))
-        return flat(run()), len(re.findall(r"tensor<0xui8>", run.lower().as_text()))
+        return flat(run()), len(re.findall(UNREAD, run.lower().as_text()))
 
     (whole, few_unread), (pruned, many_unread) = collected(10**9), collected(0)
     np.testing.assert_array_equal(pruned, whole)
@@ -244,6 +246,7 @@ def test_a_robots_kernels_pass_their_check(name, options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("lanes", [4, 8, 16])
+@pytest.mark.cpu
 def test_hopper_passes_its_check_at_every_width(lanes, monkeypatch):
     monkeypatch.setenv("PUREJAXGDPO_LANES", str(lanes))
     (step,) = kernel_use.programs(envs.make("brax/hopper"))["step"]

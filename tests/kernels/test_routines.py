@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
-from test_kernel_rules import ROWS, STEPS, as_kernel, assert_agree
+from test_kernel_rules import ROWS, STEPS, as_kernel, assert_agree, by_jax
 
-from purejaxgdpo.kernels import Unsupported, handler, kernel, repeats
+from purejaxgdpo.kernels import Unsupported, gpu, handler, kernel, repeats
 from purejaxgdpo.kernels.rendering import memory, renderer
 from purejaxgdpo.kernels.rules import linear_algebra, reductions
 
@@ -32,7 +32,7 @@ def normal(*shape, seed=0):
 
 def share_written(function, *inputs, tolerance=2e-5):
     """Compares it with JAX. Gives the size of its code, over that of the operations that it runs."""
-    assert_agree(as_kernel(function, *inputs)(*inputs), jax.jit(jax.vmap(function))(*inputs), tolerance)
+    assert_agree(as_kernel(function, *inputs)(*inputs), by_jax(function)(*inputs), tolerance)
     built, _ = kernel.translate("unused", jax.make_jaxpr(function)(*(x[0] for x in inputs)), 4)
     return built.instructions / built.operations
 
@@ -111,7 +111,7 @@ def test_a_random_program_that_is_mapped_agrees_with_jax(steps):
 
     mapped = jax.vmap(program, (0, None, 0))
     inputs = normal(5, 3, 4), normal(3, 4, seed=1), (3 * normal(5, 4, seed=2)).astype(np.int32)
-    assert_agree(as_kernel(mapped, *inputs)(*inputs), jax.jit(jax.vmap(mapped))(*inputs), 2e-4)
+    assert_agree(as_kernel(mapped, *inputs)(*inputs), by_jax(mapped)(*inputs), 2e-4)
 
 
 def test_a_nan_that_only_a_routine_passes_to_a_zero_is_caught(monkeypatch):
@@ -123,6 +123,7 @@ def test_a_nan_that_only_a_routine_passes_to_a_zero_is_caught(monkeypatch):
 
 
 def test_a_kernel_that_would_not_fit_on_the_stack_is_refused(monkeypatch):
-    monkeypatch.setattr(handler, "_MOST_SCRATCH", 1000)
+    for module in (handler, gpu):
+        monkeypatch.setattr(module, "_MOST_SCRATCH", 500)
     with pytest.raises(Unsupported, match="bytes at once"):
         as_kernel(jnp.sin, normal(100))

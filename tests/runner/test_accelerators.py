@@ -64,6 +64,7 @@ def test_a_budget_of_a_few_updates_gets_a_warning(tmp_path):
     assert "leaves only" not in cli(*SMALL, "--total-steps", "2560", "--out", tmp_path / "more").err
 
 
+@pytest.mark.cpu
 def test_an_accelerator_is_not_given_fewer_than_thousands_of_environments_unasked(tmp_path, monkeypatch):
     runs = [planned(tmp_path, "task/point-robot", num_envs=n, total_steps=1e7).runs[0] for n in (4096, 8192)]
     assert [placement.choose_split(run, 1, None) for run in runs] == [4, 4]
@@ -152,6 +153,7 @@ def test_doctor_fails_when_a_device_trains_otherwise_than_the_cpu(monkeypatch):
         ("0::/", {"memory.max": "1000"}),
     ],
 )
+@pytest.mark.cpu
 def test_the_memory_limit_of_a_job_or_a_container_is_seen(tmp_path, monkeypatch, line, limits):
     for name, text in {"own": f"3:pids:/other\n{line}", **limits}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -15,8 +15,11 @@ from purejaxgdpo.core.spaces import Discrete, Space
 from purejaxgdpo.envs.backends import warp
 from purejaxgdpo.envs.protocol import Env, Observation, Step, runtime
 from purejaxgdpo.envs.sim2real.randomization import unwrapped
+from purejaxgdpo.kernels import gpu
+from purejaxgdpo.kernels.kernel import PHYSICS_SIZE, equation_count
 
 _EXAMPLES, _LONGEST_TRIAL, _RESETS = 64, 128, 20
+_FEWEST_ON_A_GPU = PHYSICS_SIZE  # Equations. There XLA fuses a smaller function well.
 
 
 class Physics:
@@ -45,18 +48,22 @@ class Physics:
 
     def _call(self, name: str, *arguments: PyTree) -> Any:
         arguments += self.more
-        wanted, device = runtime(self.env).kernel, jax.default_backend()
-        if wanted and device != "cpu":
-            raise InputError(f"kernel = true, but the kernel is for CPUs, and this is a {device}.")
+        wanted, on_gpu = runtime(self.env).kernel, gpu.is_default()
+        can_run = on_gpu or jax.default_backend() == "cpu"
+        if wanted and not can_run:
+            raise InputError(f"kernel = true, but kernels are for CPUs and NVIDIA GPUs, not a {jax.default_backend()}.")
         if wanted and runtime(self.env).on_warp:
             raise InputError("kernel = true, but the kernel compiles JAX's physics, not Warp's. Use impl = \"jax\".")
         precision = runtime(self.env).precision or jax.config.values["jax_default_matmul_precision"] or "highest"
         with jax.default_matmul_precision(precision):
             if runtime(self.env).on_warp:
                 return warp.batched_as_one(self.functions[name])(*arguments)
-            if wanted is False or device != "cpu" or jax.config.values["jax_disable_jit"]:
+            if wanted is False or not can_run or jax.config.values["jax_disable_jit"]:
                 return self.functions[name](*arguments)
-            return self._program(name, kernels.shapes_of(arguments), precision)(*arguments, required=bool(wanted))
+            program = self._program(name, kernels.shapes_of(arguments), precision)
+            if on_gpu and not wanted and equation_count(program.jaxpr.jaxpr) < _FEWEST_ON_A_GPU:
+                return self.functions[name](*arguments)
+            return program(*arguments, required=bool(wanted))
 
     def _program(self, name: str, shapes: PyTree, precision: str) -> kernels.Program:
         """Tracing a simulator takes seconds, so it is done once, whatever the transformation or the mesh around it."""

@@ -21,6 +21,7 @@ from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.core.errors import InputError
 from purejaxgdpo.envs.sim2real.randomization import unwrapped
+from purejaxgdpo.kernels import gpu
 
 OVERFLOW = "warp_overflow"  # The metric: 1 on a step that lost contacts or constraints.
 _CONTACTS_PER_WORLD = 48  # Warp's own guess for a robot on a plane.
@@ -37,7 +38,7 @@ def can_run() -> bool:
 
 
 def is_preferred() -> bool:
-    return is_installed() and "cuda" in jax.local_devices()[0].client.platform_version.casefold() and bool(_cards())
+    return is_installed() and gpu.is_default() and bool(_cards())
 
 
 def _cards() -> list[Any]:

@@ -7,7 +7,6 @@ often that has restarted, so when it is computed changes no result.
 A branch makes a GPU wait for its host. So on an accelerator, a reset of few operations is computed at every step.
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,13 +15,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
-from purejaxgdpo.core.jax_helpers import in_any_run
+from purejaxgdpo.core.jax_helpers import equations, in_any_run
 from purejaxgdpo.envs.rollout.stepping import Episode
 
 # Smaller blocks would waste fewer resets, but an accelerator takes about as long for a few as for hundreds.
 _BLOCKS, _SMALLEST_BLOCK = 8, 16
 _FEW_OPERATIONS, _FEW_NUMBERS = 400, 10_000  # The second is of one operation's result, for each environment.
-_OF_UNKNOWN_COST = ("while", "scan", "sort", "ffi_call", "pure_callback", "io_callback")
+_OF_UNKNOWN_COST = ("while", "scan", "sort", "kernel_call", "ffi_call", "pure_callback", "io_callback")
 
 
 class Spares(NamedTuple):
@@ -49,10 +48,7 @@ def take(
     `compute(rows)` gives those environments' next start states.
     """
     everyone = jnp.arange(len(needed))
-    if (
-        jax.default_backend() != "cpu"
-        and _cost(jax.make_jaxpr(compute)(everyone).jaxpr, len(needed)) <= _FEW_OPERATIONS
-    ):
+    if jax.default_backend() != "cpu" and _is_cheap(jax.make_jaxpr(compute)(everyone).jaxpr, len(needed)):
         starts = compute(everyone)
     else:
         spares = _supplied(spares, needed, steps_left, compute)
@@ -60,15 +56,12 @@ def take(
     return starts, spares._replace(ready=spares.ready & ~needed)
 
 
-def _cost(jaxpr: core.Jaxpr, rows: int) -> float:
-    """The number of operations, or infinity if one of them may take long."""
-    total = 0.0
-    for equation in jaxpr.eqns:
-        is_large = any(getattr(x.aval, "size", 0) > _FEW_NUMBERS * rows for x in equation.outvars)
-        if is_large or equation.primitive.name in _OF_UNKNOWN_COST:
-            return math.inf
-        total += 1 + sum(_cost(inner, rows) for inner in core.jaxprs_in_params(equation.params))
-    return total
+def _is_cheap(jaxpr: core.Jaxpr, rows: int) -> bool:
+    """With few operations, none of which may take long."""
+    found = list(equations(jaxpr))
+    sizes = (getattr(x.aval, "size", 0) for equation in found for x in equation.outvars)
+    is_known = all(equation.primitive.name not in _OF_UNKNOWN_COST for equation in found)
+    return is_known and len(found) <= _FEW_OPERATIONS and max(sizes, default=0) <= _FEW_NUMBERS * rows
 
 
 def _supplied(spares: Spares, needed: Array, steps_left: Array, compute: Callable[[Array], Episode]) -> Spares:

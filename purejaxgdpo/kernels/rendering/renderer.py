@@ -31,9 +31,11 @@ class Renderer:
     Each routine that it calls is a function too, which is given a table of the slots of its inputs and outputs.
     """
 
-    def __init__(self, lanes: int, slots: Mapping[Node, int], outputs: Sequence[Node], first_free: int) -> None:
+    def __init__(
+        self, lanes: int, slots: Mapping[Node, int], outputs: Sequence[Node], first_free: int, on_gpu: bool = False
+    ) -> None:
         schedule = Schedule(outputs)
-        self.lanes = lanes
+        self.lanes, self.on_gpu = lanes, on_gpu
         self.has_segments = len(schedule.steps) > _LONGEST_WHOLE or any(node.op == "call" for node in schedule.live)
         self.definitions: dict[str, str] = {}
         self.tables: dict[Table, str] = {}
@@ -151,7 +153,11 @@ class Renderer:
         if node.op == "lookup":
             return self._lookup(node)
         if node.op in C_FUNCTIONS:
-            return f"call {vector} {self._lane_by_lane(node)}({', '.join(map(self._typed, node.operands))})"
+            return self._c_call(node.op, node)
+        if self.on_gpu and node.op == "rem" and node.dtype.kind == "f":  # Its own loses a large number's remainder.
+            return self._c_call("fmod", node)
+        if self.on_gpu and node.op == "sqrt" and node.dtype == np.float32:  # Within a rounding, as in XLA.
+            return f"call afn {vector} @llvm.sqrt({self._typed(node.operands[0])})"
         dtype = node.operands[-1].dtype
         form = INSTRUCTIONS[node.op].llvm[dtype.kind]
         return form.format(*map(self._name, node.operands), type=self._type(dtype), mask=self._type(BOOL))
@@ -182,10 +188,14 @@ class Renderer:
         every = f"{self._type(BOOL)} splat (i1 1)"
         return f"call {vector} @llvm.masked.gather(<{self.lanes} x ptr> %at{node.number}, {every}, {vector} poison)"
 
-    def _lane_by_lane(self, node: Node) -> str:
+    def _c_call(self, name: str, node: Node) -> str:
+        operands = ", ".join(map(self._typed, node.operands))
+        return f"call {self._type(node.dtype)} {self._lane_by_lane(name, node)}({operands})"
+
+    def _lane_by_lane(self, name: str, node: Node) -> str:
         """Defines a function of vectors that calls the C library's for each lane."""
         element, vector, inputs = scalar(node.dtype), self._type(node.dtype), range(len(node.operands))
-        function = node.op + "f" * (element == "float")
+        function = "__nv_" * self.on_gpu + name + "f" * (element == "float")
         if function not in self.definitions:
             lines = [f"declare {element} @{function}({', '.join(element for _ in inputs)})"]
             lines += [
