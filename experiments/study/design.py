@@ -67,14 +67,22 @@ def does_the_task(runs: pd.DataFrame) -> pd.Series:
     return (runs[ERROR] <= runs["standing_error"] / 2) & (runs["fall_rate"] < 0.5)
 
 
+def task_cost(runs: pd.DataFrame) -> pd.Series:
+    """Per step, of the joystick task's own terms."""
+    return -runs[list(joystick.TASK)].sum(axis=1, skipna=False) / runs["episode_length"]
+
+
 def winner(search: str) -> int | None:
-    """The thriftiest setting that tracks within a tenth of the best. One that mostly falls counts only if all do."""
+    """The thriftiest setting whose task's cost is within a tenth of the least, of those that mostly stay up if any do.
+
+    By tracking alone, the winner would be a robot that drags its feet, although the gait is a part of the task.
+    """
     tried = measured.runs("study", search).set_index("point")
     if tried.empty:
         return None
     stays_up = tried["fall_rate"] < 0.5
     tried = tried[stays_up] if stays_up.any() else tried
-    return int(tried[POWER][tried[ERROR] <= 1.1 * tried[ERROR].min()].idxmin())
+    return int(tried[POWER][task_cost(tried) <= 1.1 * task_cost(tried).min()].idxmin())
 
 
 def best_weights(name: str) -> Weights:
