@@ -29,7 +29,7 @@ class Fault(Exception):
 
 
 def findings(try_warp: bool = False) -> Iterator[Finding]:
-    """Warp is tried where it would be chosen, or with `try_warp`, since its first build takes minutes."""
+    """Warp is tried on a GPU, or with `try_warp`, since its first build takes minutes."""
     yield _checked("versions", _versions)
     yield (devices := _checked("devices", _devices))
     if _has_nvidia_gpu():
@@ -100,11 +100,11 @@ def _warp(try_it: bool) -> str:
     from purejaxgdpo.envs.backends import warp
 
     if not warp.is_installed():
-        return 'not installed. It pays on an NVIDIA GPU: pip install ".[warp]"'
+        return 'not installed. For impl=warp: pip install ".[warp]"'
     if not warp.can_run():
         return "can't be used, since it needs a CPU, or an NVIDIA GPU and a driver that its build supports"
     version = metadata.version("warp-lang")
-    if not (try_it or warp.is_preferred()):
+    if not (try_it or warp.has_a_gpu()):
         return f"{version} can be used with impl=warp, but is slow on a CPU. It was not tried: --warp does that"
     import mujoco
     from mujoco import mjx

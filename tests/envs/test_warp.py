@@ -113,11 +113,11 @@ def test_doctor_can_try_it():
     assert "agrees with MuJoCo's own engine" in outcome(spawn("doctor", "--warp")).out
 
 
-def test_it_is_chosen_on_an_nvidia_gpu_and_a_stored_run_keeps_its_own(monkeypatch):
+def test_it_runs_only_if_asked_for_and_a_stored_run_keeps_its_own(monkeypatch):
     choices = [Options(), Options({"impl": "JAX"}), Options(stored={"warp": False}), Options(stored={"warp": True})]
     assert list(map(playground_adapter._impl, choices)) == ["jax", "jax", "jax", "warp"]
-    monkeypatch.setattr(warp, "is_preferred", lambda: True)
-    assert list(map(playground_adapter._impl, choices)) == ["warp", "jax", "jax", "warp"]
+    monkeypatch.setattr(warp, "has_a_gpu", lambda: True)
+    assert list(map(playground_adapter._impl, choices)) == ["jax", "jax", "jax", "warp"]
 
 
 def test_without_it_the_extra_is_named_and_a_stored_run_falls_back(monkeypatch):
@@ -138,7 +138,7 @@ def test_warp_itself_is_asked_whether_it_can_use_the_cards(monkeypatch, cards, c
     )
     monkeypatch.setattr(library, "get_cuda_devices", lambda: [SimpleNamespace(arch=arch) for arch in cards])
     monkeypatch.setattr(library, "get_cuda_supported_archs", lambda: compiled_for)
-    assert warp.is_preferred() == chosen
+    assert warp.has_a_gpu() == chosen
 
 
 @pytest.mark.slow

@@ -99,11 +99,8 @@ def _adapter() -> type:
 
 
 def _impl(options: Options) -> str:
-    """Warp on an NVIDIA GPU, and elsewhere JAX, whose physics can be a kernel. A stored run keeps its own."""
-    if options.stored is None:
-        usual = "warp" if warp.is_preferred() else "jax"
-    else:
-        usual = "warp" if options.stored["warp"] and warp.can_run() else "jax"
+    """JAX, whose physics can be a kernel, unless Warp is asked for. A stored run keeps its own."""
+    usual = "warp" if options.stored and options.stored["warp"] and warp.can_run() else "jax"
     impl = match(options.own.get("impl", usual), ("jax", "warp"), "impl")
     if impl == "warp" and not warp.can_run():
         raise InputError(

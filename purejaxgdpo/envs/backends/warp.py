@@ -34,10 +34,10 @@ def is_installed() -> bool:
 
 
 def can_run() -> bool:
-    return is_preferred() or (is_installed() and jax.default_backend() == "cpu")
+    return has_a_gpu() or (is_installed() and jax.default_backend() == "cpu")
 
 
-def is_preferred() -> bool:
+def has_a_gpu() -> bool:
     return is_installed() and gpu.is_default() and bool(_cards())
 
 
@@ -59,7 +59,7 @@ def _quiet_warp() -> Any:
 def free_memory() -> int | None:
     """Bytes on each GPU that JAX has not claimed. A step takes its working arrays from those."""
     jax.block_until_ready(jnp.zeros(()))  # JAX claims its share at its first array.
-    return min(card.free_memory for card in _cards()) if is_preferred() else None
+    return min(card.free_memory for card in _cards()) if has_a_gpu() else None
 
 
 def working_memory(model: Any, state: PyTree, worlds: int) -> int:
