@@ -36,6 +36,11 @@ ORIGINAL_SETTINGS = [
     for of_task in (1.0, 0.4)
     for of_side in (0.03, 0.1, 0.3)
 ]
+# None of those both tracks and steps well, so these lean on the two terms that matter, as the automatic weights do.
+ORIGINAL_SETTINGS += [
+    {"track_velocity": 1.0, "track_turning": 0.3, "gait": gait, "upright": 0.15} | dict.fromkeys(PUBLISHED, of_side)
+    for gait, of_side in ((1.0, 0.03), (1.0, 0.1), (0.5, 0.05))
+]
 
 
 @functools.cache
@@ -116,7 +121,8 @@ def _baselines(name: str) -> Iterator[tuple[str, Table]]:
 
 def experiments() -> Iterator[tuple[str, Table]]:
     yield _search(TUNED_ON)
-    yield f"{TUNED_ON}-original-search", _original(TUNED_ON, [SEARCH_SEED], ORIGINAL_SETTINGS)
+    yield f"{TUNED_ON}-original-search", _original(TUNED_ON, [SEARCH_SEED], ORIGINAL_SETTINGS[:6])
+    yield f"{TUNED_ON}-original-search.6", _original(TUNED_ON, [SEARCH_SEED], ORIGINAL_SETTINGS[6:])
     for name in UNSEEN:
         yield f"{name}-gdpo", _table("gdpo", ROBOTS[name].path)
         yield from _baselines(name)
