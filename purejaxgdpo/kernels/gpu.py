@@ -84,16 +84,17 @@ def module_text(operands: Sequence[Buffer], results: Sequence[Buffer]) -> str:
 
 def _copies(name: str, buffer: Buffer, slots: dict[Node, int], is_result: bool) -> list[str]:
     """Between this thread's row of a buffer and its slots."""
-    element = f"i{8 * buffer.scalars[0][1].dtype.itemsize}"
-    lines = []
+    width = buffer.scalars[0][1].dtype.itemsize
+    # Without its alignment a float64 is stored in halves, and CUDA 13.0's assembler can get the lower one wrong.
+    element, aligned, lines = f"i{8 * width}", f"align {width}", []
     for position, node in buffer.scalars:
         scalar, row = f"%{name}.{position}", f"[{buffer.row_size} x {element}]"
         source, target = ("slot", "place") if is_result else ("place", "slot")
         lines += [
             f"{scalar}.place = getelementptr inbounds {row}, ptr %{name}, i64 %wide.row, i64 {position}",
             f"{scalar}.slot = getelementptr i8, ptr %scratch, i32 {slots[node]}",
-            f"{scalar} = load {element}, ptr {scalar}.{source}",
-            f"store {element} {scalar}, ptr {scalar}.{target}",
+            f"{scalar} = load {element}, ptr {scalar}.{source}, {aligned}",
+            f"store {element} {scalar}, ptr {scalar}.{target}, {aligned}",
         ]
     return lines
 

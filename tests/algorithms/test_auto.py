@@ -157,6 +157,7 @@ def test_a_run_folder_keeps_the_environments_task():
     assert planned(env=f"{ROOT / 'examples' / 'cart.py'}:make").experiment.config["task"] == ("distance",)
 
 
+@pytest.mark.cpu
 def test_a_users_robot_gets_a_robots_settings():
     env = f"{ROOT / 'examples' / 'balancer' / 'balancer.py'}:make"
     config = config_of(env=env)  # One motor, at 50 actions a second.

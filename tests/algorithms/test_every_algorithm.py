@@ -107,6 +107,7 @@ def over_two_devices(function, specs):
 
 
 @each(ALL)
+@pytest.mark.cpu
 def test_the_devices_of_a_split_run_agree_on_everything_but_their_environments(algorithm):
     options = {ppo: {"reward_normalization": "min_max"}, grpo: {"decoupled": True}, gdpo: {"weighting": "adaptive"}}
     run = algorithm.make_train(algorithm.Config(**small(algorithm, **options.get(algorithm, {}))), probes.flaky())

@@ -19,6 +19,7 @@ from purejaxgdpo.envs import Box, Discrete
 
 
 @pytest.mark.parametrize("space", [Box(-1, 1, (2,)), Discrete(3)])
+@jax.default_matmul_precision("highest")
 def test_the_last_layers_gradient_is_that_of_autodiff(space):
     actor, keys = networks.Actor(space, 4, (5,)), jax.random.split(jax.random.key(0), 4)
     observations, advantages = jax.random.normal(keys[0], (50, 4)), jax.random.normal(keys[1], (50, 2))

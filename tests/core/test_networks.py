@@ -107,6 +107,7 @@ def test_minibatches_of_sequences_keep_each_rollout_whole():
     assert sorted(seen.reshape(4, 3).tolist()) == samples.T.tolist()
 
 
+@jax.default_matmul_precision("highest")
 def test_the_encoder_is_a_convolution():
     network = networks.Critic(1, (), "relu", stem=networks.Stem((layers.Image(1, (4, 5, 2)),)))
     x = np.random.default_rng(0).normal(size=42).astype(np.float32)

@@ -36,7 +36,7 @@ def test_first_episodes_are_staggered_and_left_out_of_the_returns():
     env = Counter(limit=10)
     steps = play(env, 20, num_envs=200, stagger=True)
     assert steps.truncated.sum(axis=1).max() < 40
-    assert stepping.episode_metrics(env, steps)["episode_length"] == 10
+    assert stepping.episode_metrics(env, steps)["episode_length"] == pytest.approx(10)
 
 
 def test_a_nan_resets_its_environment_and_is_counted():

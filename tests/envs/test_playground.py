@@ -111,6 +111,7 @@ def test_a_preset_is_playgrounds_own_unless_its_batch_outgrows_the_run(tmp_path)
     assert all("total_steps" in presets.preset("gdpo", f"playground/{name}") for name in registry.ALL_ENVS)
 
 
+@pytest.mark.cpu
 def test_on_a_cpu_the_control_suite_and_nothing_else_shares_one_preset(tmp_path):
     ours = presets.preset("ppo", "playground/CheetahRun")
     sharing = {name for name in registry.ALL_ENVS if presets.preset("ppo", f"playground/{name}") == ours}

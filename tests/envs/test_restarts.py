@@ -89,6 +89,7 @@ def resets_in(text):
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu", "cpu"])
+@pytest.mark.cpu
 def test_the_lowered_program_resets_a_block_in_a_branch_and_the_whole_batch_only_at_its_start(platform):
     train = gdpo.make_train(gdpo.Config(num_envs=1024, rollout_steps=4, total_steps=16384), Lottery())
     lowered = (

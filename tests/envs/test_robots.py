@@ -16,6 +16,7 @@ GO1 = "playground/Go1JoystickFlatTerrain"
 EVERYTHING = {"mass": [0.5, 2], "friction": [0.5, 2], "gains": [0.5, 2]}
 
 
+@pytest.mark.cpu
 def test_go1_has_its_terms_its_observations_and_a_preset_grouping(tmp_path):
     by_hand = {"algorithm": "gdpo", "env": GO1, "config": {"weighting": "fixed", "group_weights": {"gait": 1}}}
     run = plan.make(experiment.from_table(by_hand, tmp_path)).runs[0]

@@ -69,10 +69,11 @@ def test_nvidias_assembler_takes_the_ptx(name, tmp_path):
     subprocess.run(["ptxas", "-arch=sm_90", "kernel.ptx"], cwd=tmp_path, check=True)
 
 
-def test_only_float32_gets_the_quick_square_root():
+def test_a_float64_gets_the_exact_square_root_and_is_stored_in_one_piece():
     with jax.enable_x64(True):
         single, double = (gpu.compile_text(translated(jnp.sqrt, np.ones(1, x))[2]) for x in ("f4", "f8"))
     assert b"sqrt.approx.f32" in single and b"sqrt.rn.f64" in double
+    assert b"st.global.b64" in double and b"st.global.b32" not in double
 
 
 def test_a_launch_has_a_block_for_every_32_rows():

@@ -160,10 +160,10 @@ def test_the_state_is_saved_before_an_evaluation_that_fails(finished, tmp_path, 
 def test_an_evaluation_that_never_ends_can_be_stopped(tmp_path, monkeypatch):
     next_chunk = pacing.next_chunk
 
-    def terminated_in_a_long_episode(count, *rest):
-        if count > 1000:
+    def terminated_in_a_long_episode(count, took, longest, *rest):
+        if longest > 1000:  # Only an evaluation's pieces may be that long.
             os.kill(os.getpid(), signal.SIGTERM)
-        return next_chunk(count, *rest)
+        return next_chunk(count, took, longest, *rest)
 
     monkeypatch.setattr(pacing, "next_chunk", terminated_in_a_long_episode)
     result = cli(*SMALL, "--env", f"{PROBES}:Counter", "--env-options", "limit=2e9", "--out", tmp_path)

@@ -58,6 +58,7 @@ def test_pieces_equal_the_whole_and_compile_once():
         jax.eval_shape(train.run, state, key, 0, 3)
 
 
+@pytest.mark.cpu
 def test_spread_runs_train_as_vmapped_ones_do(trained, tmp_path):
     config, env, _, metrics = trained
     states, spread = purejaxgdpo.spread(gdpo.make_train(config, env))(KEYS)
