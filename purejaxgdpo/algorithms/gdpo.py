@@ -147,7 +147,7 @@ class State(struct.PyTreeNode):
     has_paid: Array  # Whether each group's reward has ever been above 0. The others are costs.
     has_fallen: Array  # Whether any episode has ended in a fall so far.
     worst_rewards: Array  # Each group's lowest mean reward per step so far.
-    best_rewards: Array  # And its highest.
+    best_rewards: Array  # And its highest, or 0 if that is more.
     gram: gradients.Gram  # The inner products of the groups' policy gradients.
     limit_controller: lagrangian.Controller
     strengths: Moments  # Adaptive: a moving average of mean |Â_g|.
@@ -298,7 +298,10 @@ def active_groups(
 def task_score(
     groups: RewardGroups, state: State, rewards: Array, reward_stats: Moments, steps: Transition
 ) -> tuple[State, Array]:
-    """How far the task's weakest group has come: 0 at its worst mean reward so far, and 1 at its best single step."""
+    """How far the task's weakest group has come: 0 at its worst mean reward so far, and 1 at the best that it shows.
+
+    That is its best single step in this batch or, for a sparse bonus, its best mean.
+    """
     # A run that starts from a trained policy never does badly, except on an episode's first step.
     at_first_step = moments.measure(rewards, steps.valid & (steps.length == 1))
     is_first_batch = jnp.isinf(state.worst_rewards) & (at_first_step.weight > 0)

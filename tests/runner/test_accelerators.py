@@ -17,7 +17,6 @@ from purejaxgdpo import envs
 from purejaxgdpo.algorithms import ppo
 from purejaxgdpo.core.networks import layers
 from purejaxgdpo.envs import registry
-from purejaxgdpo.envs.protocol import runtime
 from purejaxgdpo.runner import doctor, experiment
 from purejaxgdpo.runner.experiment import plan, presets
 from purejaxgdpo.runner.training import hosts, memory, placement
@@ -45,7 +44,7 @@ def test_an_accelerator_takes_its_size_unless_the_users_budget_is_too_small(tmp_
     large, small = planned(tmp_path), planned(tmp_path, total_steps=200_000)
     assert (large.experiment.preset_size, large.runs[0].config.num_envs) == ("accelerator", 4096)
     assert (small.experiment.preset_size, small.runs[0].config.num_envs) == ("cpu", 128)
-    assert (large.runs[0].config.matmul_precision, runtime(large.runs[0].env).precision) == ("high", "highest")
+    assert large.runs[0].config.matmul_precision == "highest"  # From Python, a lower one would reach the physics too.
     assert planned(tmp_path, num_envs=2048).runs[0].updates > 1000
 
 

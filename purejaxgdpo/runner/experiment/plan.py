@@ -171,16 +171,12 @@ def _builder(name: str, methods: Mapping[str | None, Experiment]) -> EnvAt:
 def _resolved(method: Experiment, algorithm: Algorithm, env_at: Callable[[Point], Env]) -> Experiment:
     """With every field of its Config."""
     own = layers.chosen(dict(method.config), method.grid, algorithm.file.Config)
-    env, size, options = env_at(next(grids.points(method.grid))), method.preset_size, method.env_options
+    env, size = env_at(next(grids.points(method.grid))), method.preset_size
     preset: Point = {}
     if method.preset:
         preset, size = layers.tuned(algorithm, method.env, env, own, method.grid, size)
-    if "matmul_precision" in preset.keys() - own.keys() - method.grid.keys():  # A preset lowers only the networks'.
-        options = {"physics_precision": "highest", **options}
     config = layers.stacked(algorithm, preset, own, env)
-    return dataclasses.replace(
-        method, algorithm=algorithm.name, config=config, env_options=options, preset=False, preset_size=size
-    )
+    return dataclasses.replace(method, algorithm=algorithm.name, config=config, preset=False, preset_size=size)
 
 
 def _first_run(

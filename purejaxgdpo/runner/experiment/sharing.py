@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.core.contract import PyTree
 from purejaxgdpo.envs import Env, description
 from purejaxgdpo.envs.adapters import legged_adapter
@@ -58,7 +59,4 @@ def _signature(env: Env, values: parameters.Values) -> str | None:
 
 
 def _calls_python(jaxpr: core.Jaxpr) -> bool:
-    return any(
-        "callback" in equation.primitive.name or any(map(_calls_python, core.jaxprs_in_params(equation.params)))
-        for equation in jaxpr.eqns
-    )
+    return any("callback" in equation.primitive.name for equation in jax_helpers.equations(jaxpr))
