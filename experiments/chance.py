@@ -8,7 +8,7 @@ import measured
 import pandas as pd
 from jax import Array
 from no_tuning.design import DEVELOPMENT, HELD_OUT
-from walkers.design import ROBOTS
+from rule.design import GO1
 
 from purejaxgdpo import envs
 from purejaxgdpo.core.contract import Policy
@@ -36,6 +36,6 @@ def standing(task: str) -> dict[str, float]:
 
 if __name__ == "__main__":
     rows = {task: {"return": random_return(task)} for task in sorted((*DEVELOPMENT, *HELD_OUT))}
-    rows[ROBOTS["go1"].env] |= standing(ROBOTS["go1"].env)
+    rows[GO1] = standing(GO1)
     table = pd.DataFrame.from_dict(rows, orient="index")
     table.to_csv(measured.CHANCE, index_label="task", float_format="%.5g", lineterminator="\n")

@@ -28,10 +28,6 @@ def random_return(task: str) -> float:
     return float(pd.read_csv(CHANCE, index_col="task").loc[task, "return"])
 
 
-def standing_error(task: str) -> float:
-    return float(pd.read_csv(CHANCE, index_col="task").loc[task, "standing_error"])
-
-
 def half_interval(values: pd.Series) -> float:
     """Half the width of the mean's 95% Student interval. A diverged run makes it NaN, so that it can't go unseen."""
     return float(statistics.half_interval(values.sem(skipna=False), len(values)))
@@ -60,3 +56,15 @@ def percent(shares: np.ndarray) -> str:
     """The first share, with the 95% interval of the others, which are from resampled seeds."""
     low, high = 100 * np.percentile(shares[1:], [2.5, 97.5])
     return f"{shares[0]:.0%} ({low:.0f} to {high:.0f})".replace("-", "−")
+
+
+def count(which: pd.Series) -> str:
+    return f"{which.sum()} of {len(which)}"
+
+
+def by_seed(values: pd.Series, form: str) -> str:
+    return ", ".join(format(value, form) for value in values)
+
+
+def frame(rows: dict[str, dict[str, str]], corner: str) -> pd.DataFrame:
+    return pd.DataFrame.from_dict(rows, orient="index").reindex(rows).fillna("").rename_axis(corner)

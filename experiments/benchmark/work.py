@@ -57,15 +57,15 @@ def alone() -> Iterator[None]:
         fcntl.flock(lock, fcntl.LOCK_EX)
 
 
-def seconds(function: Callable[[], object]) -> float:
+def seconds(function: Callable[[], object], clock: Callable[[], float] = time.monotonic) -> float:
     """The median time of a call, after a first one."""
     import jax
 
     times = []
     for _ in range(6):
-        began = time.monotonic()
+        began = clock()
         jax.block_until_ready(function())
-        times.append(time.monotonic() - began)
+        times.append(clock() - began)
     return statistics.median(times[1:])
 
 

@@ -1,4 +1,4 @@
-"""Two real clips, beside `ppo` with BeyondMimic's reward, and AMP's automatic weight beside three fixed ones."""
+"""A person's walk, and AMP's automatic weight beside three fixed ones. The formulas were chosen on seed 100."""
 
 import itertools
 from collections.abc import Iterator
@@ -18,11 +18,6 @@ from purejaxgdpo.runner.storage.folder import Folder
 PUBLISHED = f"{Path(__file__).resolve().with_name('published.py')}:make"
 AMP = measured.HERE.parent / "examples" / "amp.py"
 CLIPS = {name: str(AMP.parent / "clips" / f"{name}-{gait}.csv") for name, gait in (("go2", "trot"), ("g1", "walk"))}
-ROWS = {  # The formulas were chosen on seed 100.
-    "go2": "Go2 trots",
-    "go2-ppo": "The same, `ppo` with BeyondMimic's reward",
-    "g1": "G1 walks",
-}
 STYLE_WEIGHTS = [0.2, 1.0, 5.0]
 CLIPS_SPEED = 0.23  # Of the trot, in m/s.
 
@@ -33,8 +28,6 @@ def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
         return names | {"env_options": options, "seeds": list(range(seeds)), "eval_episodes": driven.EPISODES}
 
     go2 = {"robot": str(ROBOTS["go2"].path), "motion": CLIPS["go2"]}
-    yield "go2", table("gdpo", go2["robot"], 2, motion=go2["motion"])
-    yield "go2-ppo", table("ppo", PUBLISHED, 2, **go2)
     yield "g1", table("gdpo", ROBOTS["g1"].path, 1, motion=CLIPS["g1"])
     amp = table(AMP, f"{AMP}:make", 1, **go2, top_speed=0.5) | {"config": {"total_steps": 6_000_000}}
     yield "amp", amp

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from walkers.design import ROBOTS
 
 QUIET = str(Path(__file__).with_name("quiet_term.py:QuietTerm"))
 DEVELOPMENT = (
@@ -17,7 +16,6 @@ DEVELOPMENT = (
     "brax/reacher",
 )
 HELD_OUT = ("task/verifier", "brax/walker2d", "brax/halfcheetah", "brax/humanoid", "brax/pusher")
-STUDIED = {robot.env: name for name, robot in ROBOTS.items()}  # The study already has their runs.
 METHODS = {"auto": ("gdpo", {"weighting": "auto"}), "ppo": ("ppo", {})}
 SEEDS, EPISODES, SWEPT = 8, 256, 16
 
@@ -44,7 +42,7 @@ def _table(task: str, algorithm: str, config: dict[str, Any], **more: Any) -> di
 
 
 def experiments() -> Iterator[tuple[str, dict[str, Any]]]:
-    for task in (x for x in (*DEVELOPMENT, *HELD_OUT, QUIET) if x not in STUDIED):
+    for task in (*DEVELOPMENT, *HELD_OUT, QUIET):
         yield from ((f"{short(task)}-{method}", _table(task, *METHODS[method])) for method in METHODS)
     for task, (term, bound, heaviest) in LIMITED.items():
         yield f"{short(task)}-limits", _table(task, "gdpo", {"weighting": "auto", "at_least": {term: bound}})

@@ -4,18 +4,15 @@ import measured
 import numpy as np
 import pandas as pd
 from measured import cell, percent, random_return
-from no_tuning.design import DEVELOPMENT, HELD_OUT, LIMITED, METHODS, QUIET, STUDIED, short
+from no_tuning.design import DEVELOPMENT, HELD_OUT, LIMITED, METHODS, QUIET, short
 from scipy import stats
-from walkers import tables as study
 
-RESAMPLES = 2000
+RESAMPLES, SHARE = 2000, "`gdpo`'s share of it"
 # The term that shows whether a task was learned, and the least of it that counts.
 LEARNED = {"task/point-robot": ("completion", 9.0), QUIET: ("quiet", -5.0)}
 
 
 def _runs(task: str, method: str) -> pd.DataFrame:
-    if task in STUDIED and method in METHODS:
-        return study.methods(STUDIED[task])[study.GDPO if method == "auto" else "PPO"]
     return measured.runs("no_tuning", f"{short(task)}-{method}")
 
 
@@ -38,22 +35,18 @@ def returns() -> pd.DataFrame:
     for title, tasks in {"Development": DEVELOPMENT, "Held-out": HELD_OUT, "All": finished}.items():
         compared = [task for task in tasks if task in shares]
         for task in compared if title != "All" else ():
-            row = {"Random": f"{random_return(task):z,.1f}".replace("-", "−")}
-            row |= {f"`{method}`": cell(_runs(task, method)["return"]) for method in ("ppo", "auto")}
-            rows[short(task)] = row | {"Share of PPO": percent(shares[task])}
+            rows[short(task)] = {"`ppo`'s return": cell(_runs(task, "ppo")["return"]), SHARE: percent(shares[task])}
         mean = stats.trim_mean([shares[task] for task in compared], 0.25)
-        rows[f"**{title} tasks, interquartile mean**"] = {"Share of PPO": f"**{percent(mean)}**"}
+        rows[f"**{title} tasks**"] = {SHARE: f"**{percent(mean)}**"}
     return pd.DataFrame.from_dict(rows, orient="index").reindex(rows).fillna("").rename_axis("Task")
 
 
 def stalls() -> pd.DataFrame:
     rows = {}
     for task, (term, least) in LEARNED.items():
-        row = {"Learned": f"`{term}` ≥ {least:g}".replace("-", "−")}
-        for method in ("ppo", "auto"):
-            sums = _runs(task, method).reindex(columns=[term])[term]
-            learned = f"{(sums >= least).sum()} of {len(sums)}" if len(sums) else "not run"
-            row |= {f"`{method}`": cell(sums), f"`{method}` learns it in": learned}
+        row = {"Seeds with": f"`{term}` ≥ {least:g}".replace("-", "−")}
+        for method, (algorithm, _) in METHODS.items():
+            row[f"`{algorithm}`"] = measured.count(_runs(task, method)[term] >= least)
         rows[short(task)] = row
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task")
 
@@ -75,6 +68,5 @@ def limits() -> pd.DataFrame:
             "Met": f"{(used <= 1).sum()} of {len(runs)}",
             "Return": cell(runs["return"]),
             "The sweep's best": f"{best:,.0f}",
-            "Share": f"{runs['return'].mean() / best:.0%}",
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task")

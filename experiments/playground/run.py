@@ -3,11 +3,9 @@
 import functools
 import os
 import runpy
-import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +21,8 @@ from purejaxgdpo.envs.rollout import stepping
 from purejaxgdpo.runner.training import program
 
 HERE = Path(__file__).resolve().parent
+seconds = runpy.run_path(str(HERE.parent / "benchmark" / "work.py"))["seconds"]
 TABLE, ENVS, STEPS = HERE / "tasks.csv", 64, 8
-
-
-def seconds(function: Callable[[], object]) -> float:
-    """The median processor time of a call, which other work on the machine changes little."""
-    times = []
-    for _ in range(5):
-        began = time.process_time()
-        jax.block_until_ready(function())
-        times.append(time.process_time() - began)
-    return statistics.median(times)
 
 
 def row(env: envs.Env) -> dict[str, Any]:
@@ -48,7 +37,7 @@ def row(env: envs.Env) -> dict[str, Any]:
     scan = kernels.scan_without_unread if has_kernel else jax.lax.scan
     play = jax.jit(lambda episodes: scan(step, episodes, actions)[0], compiler_options=program.CPU_OPTIONS)
     episodes = jax.block_until_ready(play(begin(keys)))
-    rate = ENVS * STEPS / seconds(lambda: play(episodes))
+    rate = ENVS * STEPS / seconds(lambda: play(episodes), time.process_time)  # Other work hardly changes that.
     task = task_terms.terms(env)
     is_whole = len(task) == len(set(env.terms) - {env.remainder_term})
     return {

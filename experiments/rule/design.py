@@ -1,4 +1,4 @@
-"""The default rule under real sensors, with today's presets, and at an accelerator's size. docs/auto.md shows them.
+"""The default rule under real sensors, and on the walkers with their presets. docs/results.md shows them.
 
 The rule was developed with seeds from 100, and was fixed before these were run.
 """
@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from walkers.design import EPISODES, HERE, ROBOTS
+from parts.design import ABLATED, EPISODES, QUADRUPED, STEPS
 
 Table = dict[str, Any]
-EXAMPLES, ABLATED = Path(__file__).resolve().parents[2] / "examples", str(HERE / "ablated.py")
-QUADRUPED, GO1 = str(ROBOTS["quadruped"].raw_env), ROBOTS["go1"].env
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+GO1 = "playground/Go1JoystickFlatTerrain"
 FIRST_SEED = 40
 
 _HARDWARE = tomllib.loads((EXAMPLES / "quadruped" / "hardware.toml").read_text("utf-8"))["env_options"]
@@ -24,9 +24,6 @@ ADDED = {
     "quadruped-with-go1-body": (f"{Path(__file__).with_name('raw_go1.py')}:RawGo1", _HARDWARE),
 }
 HARDWARE |= ADDED
-WALKERS = ("halfcheetah", "ant", "hopper", "walker2d")
-ON_AN_ACCELERATOR = {"quadruped": QUADRUPED, "ant": ROBOTS["ant"].env}
-ACCELERATOR_STEPS = 12_500_000  # A quarter of that size's budget, since a CPU needs half an hour for all of it.
 
 
 def _table(env: str, seeds: int, algorithm: str = "gdpo", **more: Any) -> Table:
@@ -39,11 +36,6 @@ def experiments() -> Iterator[tuple[str, Table]]:
         seeds = 2 if name in ADDED else 4
         yield f"{name}-hardware", _table(env, seeds, env_options=options, grid={"side_pull": [0.4, 0.0]})
         yield f"{name}-hardware-no-score", _table(env, 2, ABLATED, env_options=options, config={"kept": {"score": 0}})
-    for name in WALKERS[1:]:  # The study has halfcheetah's, whose preset it keeps.
-        yield name, _table(ROBOTS[name].env, 8, config={"total_steps": ROBOTS[name].steps})
-    for name, env in ON_AN_ACCELERATOR.items():
-        yield (
-            f"{name}-accelerator",
-            _table(env, 1, preset_size="accelerator", config={"total_steps": ACCELERATOR_STEPS}),
-        )
+    for name in ("ant", "hopper", "walker2d"):  # Halfcheetah's runs are among the parts.
+        yield name, _table(f"task/{name}-velocity", 8, config={"total_steps": STEPS[name]})
     yield "rnd", _table("playground/CartpoleSwingupSparse", 4, str(EXAMPLES / "rnd.py"))

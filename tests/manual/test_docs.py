@@ -61,7 +61,7 @@ def each(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.relative_to(ROOT).as_posix())
 
 
-@each(WRITTEN + REFERENCE)
+@each([*WRITTEN, *REFERENCE, ROOT / "CHANGELOG.md"])
 def test_links_lead_to_a_file_and_a_heading(page):
     def leads_somewhere(link):
         name, _, anchor = link.partition("#")

@@ -1,6 +1,7 @@
 """The scripts in experiments/ that turn runs into the docs' tables."""
 
 import importlib
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -8,12 +9,12 @@ import pandas as pd
 import pytest
 from helpers import ROOT, small_toml, summary
 from jax.flatten_util import ravel_pytree
+from scipy import stats
 
 from purejaxgdpo import envs
-from purejaxgdpo.algorithms import gdpo
+from purejaxgdpo.algorithms import gdpo, ppo
 from purejaxgdpo.runner import experiment
 from purejaxgdpo.runner.experiment import grid, presets
-from purejaxgdpo.runner.storage.folder import Folder
 
 WITH_TABLES = [page.name for page in sorted((ROOT / "docs").glob("*.md")) if "<!-- end" in page.read_text("utf-8")]
 
@@ -33,6 +34,7 @@ def test_the_docs_show_the_committed_results(script, name):
 def test_the_committed_results_hold_every_run_of_their_experiments(script, tmp_path, monkeypatch):
     for download in ("menagerie", "robot_data"):
         monkeypatch.setattr(script(download), "folder", lambda: tmp_path)
+    monkeypatch.setattr(script("study.design"), "model", lambda _: SimpleNamespace(mass=1, top_speed=1, height=1))
     tables = [x for x in (ROOT / "experiments").glob("*/results.csv") if not x.with_name("run.py").exists()]
     assert tables
     for table in tables:
@@ -49,83 +51,59 @@ def test_a_cell_by_hand(script):
     assert "nan" in script("pages").cell(pd.Series([1.0, 2.0, 3.0, None]))  # A diverged run is never left out.
 
 
-def test_a_search_starts_from_the_tasks_own_weights_and_stays_in_its_range(script):
-    design = script("walkers.design")
-    first, *others = design.candidates(design.ROBOTS["hopper"], "ppo")
-    assert set(first.values()) == {1.0} and "tracking" not in first and len(others) == 15
-    assert max(others[0].values()) <= 0.09 and min(others[-1].values()) >= 1.0
-    factors = pd.DataFrame(design.rescalings())
+def test_the_rescalings_span_four_orders_of_magnitude(script):
+    factors = pd.DataFrame(script("parts.design").rescalings())
     assert factors.shape == (32, 6) and 0.01 <= factors.min(axis=None) < 0.02 and 50 < factors.max(axis=None) <= 100
 
 
-def test_a_winner_does_the_task_on_further_seeds_and_counts_only_when_whole(script, tmp_path, monkeypatch):
-    design, tables = script("walkers.design"), script("walkers.tables")
-    monkeypatch.setattr(script("measured"), "HERE", tmp_path)
-    (tmp_path / "walkers").mkdir()
-    candidates = design.candidates(design.ROBOTS["go1"], "ppo")
-
-    def result(candidate, seed):
-        """The 3rd earns most by standing, the 5th is lucky on the search's seed, and the 9th is steady."""
-        earned = {3: 30.0, 5: 25.0 if seed == 100 else 10.0, 9: 20.0}.get(candidate, 0.0)
-        return {"return": earned, design.ERROR: 0.8 if candidate == 3 else 0.1, "fall_rate": 0.0}
-
-    def record(parts):
-        rows = [
-            {"experiment": name, "point": point, "seed": seed} | result(candidates.index(weights), seed)
-            for name, table in [x for x in design.experiments() if x[0].startswith("go1-ppo")][:parts]
-            for point, weights in enumerate(table["grid"]["reward_weights"])
-            for seed in table["seeds"]
-        ]
-        pd.DataFrame(rows).to_csv(tmp_path / "walkers" / "results.csv")
-
-    record(3)
-    assert design.finalists("go1", "ppo") == []
-    record(6)
-    assert design.finalists("go1", "ppo") == [5, 9] and design.winner("go1", "ppo") is None
-    record(7)
-    assert design.winner("go1", "ppo") == 9
-    record(8)
-    assert tables.methods("go1")["PPO"]["seed"].tolist() == list(range(8)) and tables.methods("go1")[tables.TUNED].empty
-    record(9)
-    assert tables.methods("go1")[tables.TUNED]["return"].tolist() == [20.0] * 8
-
-
-@pytest.mark.parametrize(("errors", "choice"), [([0.5, 0.5, 1.1, 1.1], None), ([0.5, 1.1, 1.1, 1.1], 1)])
-def test_a_winner_that_mostly_fails_is_joined_by_the_closest_tracker(script, monkeypatch, errors, choice):
-    design = script("walkers.design")
-    recorded = {
-        "hopper-ppo-search": pd.DataFrame({"point": [0, 1, 2], design.ERROR: [0.9, 0.3, 0.6]}),
-        "hopper-ppo-2": pd.DataFrame({design.ERROR: errors, "fall_rate": 0.0}),
+def test_a_search_holds_the_carried_weights_and_scales_watts_and_torques_to_the_robot(script, monkeypatch):
+    design = script("study.design")
+    bodies = {
+        "go2": SimpleNamespace(mass=10, top_speed=1, height=0.3),
+        "b1": SimpleNamespace(mass=40, top_speed=2, height=0.6),
     }
-    monkeypatch.setattr(script("measured"), "runs", lambda _, name: recorded[name])
-    monkeypatch.setattr(design, "winner", lambda *_: 2)
-    assert design.second_choice("hopper") == choice
+    monkeypatch.setattr(design, "model", bodies.get)
+    monkeypatch.setattr(design, "winner", lambda _: 0)
+    carried, *ladder = design.candidates("b1")
+    assert carried == design.PUBLISHED and [x["posture"] for x in ladder[::3]] == [0.125, 0.5, 2.0]
+    assert ladder[3] == pytest.approx(carried | {"energy": 1e-3 / 8, "torque": 2e-4 / 64}, rel=0.01)
 
 
-def test_a_share_is_of_interquartile_means_above_chance_and_counts_a_diverged_run(script, monkeypatch):
-    tables = script("walkers.tables")
-    monkeypatch.setattr(tables, "random_return", lambda _: 10.0)
-
-    def share(*returns):
-        return tables.share(tables.ROBOTS["hopper"], *(pd.DataFrame({"return": x}, dtype=float) for x in returns))
-
-    # The middle gains are 0, 10, 10, 10 against 20 each.
-    assert share([None, None, None, 20, 20, 20, 500, 500], [0, 0, 30, 30, 30, 30, 99, 99])[0] == pytest.approx(37.5)
-    assert share([19, 20, 21], [30, 30, 30]) == pytest.approx((50, 100 * 4.303 / np.sqrt(3) / 20), rel=1e-3)
+@pytest.mark.parametrize(("falls", "chosen"), [([0, 0, 0, 0], 1), ([0, 0.5, 0, 0], 0), ([1, 1, 1, 1], 1)])
+def test_a_searchs_winner_is_the_thriftiest_that_does_the_whole_task(script, monkeypatch, falls, chosen):
+    """The third tracks best and drags its feet. The fourth diverged."""
+    design = script("study.design")
+    tried = {"point": range(4), "track_velocity": [-50, -54, -40, None], "gait": [-20, -22, -90, None]}
+    tried |= {design.POWER: [60, 50, 30, None], "track_turning": 0, "upright": 0, "episode_length": 500}
+    monkeypatch.setattr(script("measured"), "runs", lambda *_: pd.DataFrame(tried | {"fall_rate": falls}))
+    assert design.winner("b1-search") == chosen
 
 
-def test_a_run_does_its_task_from_when_it_both_tracks_and_stays_up(script, tmp_path):
-    design, folder = script("walkers.design"), Folder(tmp_path)
-    curves = {design.ERROR: [1.2, 0.3, 0.3, 0.3, 1.2, 1.2, 1.2, 1.2], "fall_rate": [0, 1, 0, 0, 0, 0, 0, 0]}
-    pd.DataFrame({"run": [0] * 4 + [1] * 4, "env_steps": [10, 20, 30, 40] * 2, **curves}).to_csv(folder.metrics)
-    folder.summary.write_text('{"train_seconds": 6, "runs": []}', "utf-8")
-    columns = design.more_columns("hopper-gdpo", folder)
-    assert columns["steps_to_task"].fillna(-1).tolist() == [30, -1] and columns["seconds"].tolist() == [3, 3]
+def test_a_ratios_interval_is_welchs_on_one_robot_and_each_robot_counts_alike(script):
+    ratio, ours, theirs = script("study.tables").ratio, pd.Series([1.0, 2, 3, 5]), pd.Series([4.0, 5, 6, 6])
+    welch = stats.ttest_ind(np.log(ours), np.log(theirs), equal_var=False).confidence_interval()
+    assert ratio([ours], [theirs])[1:] == pytest.approx(np.exp(welch))
+    assert ratio([ours, 1000 * ours], [2 * ours, 8000 * ours])[0] == pytest.approx(0.25)
+
+
+@pytest.mark.slow
+def test_the_studys_ppo_is_paid_for_staying_up_and_its_original_method_keeps_its_weights(script):
+    env, key = envs.make(ROOT / "examples" / "quadruped" / "quadruped.xml"), jax.random.key(0)
+    settings = {"total_steps": 4 * 256, "num_envs": 8, "minibatches": 2, "epochs": 1, "hidden_sizes": (8,)}
+    mean_values = [
+        jax.jit(file.make_train(ppo.Config(**settings), env))(key)[0].return_stats.mean
+        for file in (ppo, script("study.ppo_with_offsets"))
+    ]
+    assert mean_values[0] < 0 < mean_values[1]
+    config = gdpo.Config(**settings, group_weights={"energy": 0.3})
+    _, metrics = jax.jit(script("study.fixed_weights").make_train(config, env))(key)
+    assert [metrics[f"groups/{name}/weight"][-1] for name in ("energy", "gait")] == pytest.approx([0.3, 1.0])
+    assert metrics["entropy"][-1] < metrics["entropy"][0] - 12  # The schedule takes a nat or more from each action.
 
 
 @pytest.mark.slow
 def test_the_ablated_fork_is_gdpo_until_a_part_is_left_out(script):
-    ablated, env = script("walkers.ablated"), envs.make("task/hopper-velocity")
+    ablated, env = script("parts.ablated"), envs.make("task/hopper-velocity")
     settings = {"total_steps": 20 * 512, "num_envs": 16, "minibatches": 2, "epochs": 1, "hidden_sizes": (8,)}
     train = jax.jit(lambda config, file: file.make_train(config, env)(jax.random.key(0))[0].actor, static_argnums=1)
 
