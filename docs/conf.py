@@ -35,10 +35,10 @@ POINTS = 13  # About the size of the theme's text.
 
 
 def menus(index: str) -> str:
-    """A menu for each section of the index, with the pages that begin the rows of its table."""
+    """A menu for each section of the index, with the pages that begin the items of its list."""
     trees = []
     for section in index.split("\n## ")[1:]:
-        pages = [f"{title} <{page}>" for title, page in re.findall(r"^\| \[(.+?)\]\((\S+?)\.md\)", section, re.M)]
+        pages = [f"{title} <{page}>" for title, page in re.findall(r"^- \[(.+?)\]\((\S+?)\.md\)", section, re.M)]
         trees.append("\n".join(["```{toctree}", ":hidden:", f":caption: {section.splitlines()[0]}", "", *pages, "```"]))
     return "\n\n".join(trees)
 

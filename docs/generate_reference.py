@@ -31,12 +31,12 @@ EVERYDAY = ("purejaxgdpo", "purejaxgdpo.runner.evaluation.trained", "purejaxgdpo
 MEANINGS = {
     "action_repeat": "Hold each action for this many steps, and sum each term. Budgets and lengths then count actions.",
     "max_steps": "[The step limit](../your-environment.md#the-step-limit). None: the environment's own.",
-    "randomize": "[Domain randomisation](../environments.md#domain-randomisation), for Brax and Playground.",
+    "randomize": "[Domain randomisation](../real-robots.md#domain-randomisation), for Brax and Playground.",
     "kernel": "`false` keeps JAX's own physics, and `true` insists on [the kernel](../kernels.md).",
     "terms": "[Names the reward's terms](../your-environment.md#naming-the-terms-yourself). None: find them.",
     "critic_only": "The keys, or entries as in `state[0:3]`, that the actor may not see. None: `privileged_state`.",
     "mirror": "Make the policy [symmetric](../symmetry.md). None: wherever the environment declares its mirror.",
-    "menagerie": "The folder of [MuJoCo Menagerie](../playground.md#menagerie). None: `MUJOCO_MENAGERIE_PATH`.",
+    "menagerie": "[Menagerie's](../environments.md#mujoco-playground) folder. None: `MUJOCO_MENAGERIE_PATH`.",
     "physics_precision": "[The precision](../devices.md) of the physics' matrix products.",
     "curriculum": "`true`, or a table with the keys [below](#curriculum).",
     "at_most": "Upper bounds that an episode must keep to, to count as a success.",
@@ -181,7 +181,7 @@ def environments() -> Iterator[str]:
         ("Name", "Meaning"),
         ((f"`{x}`", MEANINGS[x] if x in MEANINGS or not said[x] else prose(said[x])) for x in common),
     )
-    yield from ("## Conditions of a real robot", "[Towards a real robot](../real-robots.md) explains these.")
+    yield from ("## Conditions of a real robot", "[Noise, delay and randomisation](../real-robots.md) explains these.")
     yield from (settings(conditions.Conditions), "## Curriculum", settings(curricula.Curriculum))
     yield "## Terms of the built-in tasks"
     yield "`purejaxgdpo envs` also lists the tasks of gymnax and Playground, which depend on the installed versions."
