@@ -172,7 +172,7 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "point-robot-front": fronts.point_robot,
     "walker-fronts": fronts.walkers,
     "study": study.joystick,
-    "study-ratios": study.ratios,
+    "study-summary": study.summary,
     "study-others": study.others,
     "rescalings": parts.rescaled,
     "rule-ablations": parts.rule_ablations,

@@ -55,18 +55,18 @@ def ratio(ours: list[pd.Series], theirs: list[pd.Series]) -> tuple[float, float,
     return np.exp(middle), np.exp(middle - half), np.exp(middle + half)
 
 
-def ratios() -> pd.DataFrame:
-    """`gdpo`'s figures over a baseline's, once every robot has both."""
+def summary() -> pd.DataFrame:
+    """How many seeds do the task, and `gdpo`'s figures over each baseline's, once every robot has its runs."""
     found, rows = [methods(name) for name in UNSEEN], {}
-    for baseline in (SEARCHED, CARRIED, ORIGINAL):
-        if any(x[GDPO].empty or x[baseline].empty for x in found):
-            rows[baseline] = {"Error": NOT_RUN}
+    for method in (GDPO, SEARCHED, CARRIED, ORIGINAL):
+        if any(x[GDPO].empty or x[method].empty for x in found):
+            rows[method] = {"Do the task": NOT_RUN}
             continue
-        rows[baseline] = {}
-        for title, figure in FIGURES.items():
-            middle, low, high = ratio([figure(x[GDPO]) for x in found], [figure(x[baseline]) for x in found])
-            rows[baseline][title.partition(",")[0]] = f"{middle:.2f} ({low:.2f} to {high:.2f})"
-    return frame(rows, "`gdpo` over")
+        rows[method] = {"Do the task": count(design.does_the_task(pd.concat(x[method] for x in found)))}
+        for title, figure in FIGURES.items() if method != GDPO else ():
+            middle, low, high = ratio([figure(x[GDPO]) for x in found], [figure(x[method]) for x in found])
+            rows[method][f"`gdpo`'s {title.partition(',')[0].lower()}"] = f"{middle:.2f} ({low:.2f} to {high:.2f})"
+    return frame(rows, "Method")
 
 
 def others() -> pd.DataFrame:

@@ -34,7 +34,7 @@ def lanes() -> int:
 
 
 def identity() -> str:
-    """All that PTX depends on, beside its IR. The driver is there because it decides the check's verdict."""
+    """All that PTX and the check's verdict depend on, beside the IR."""
     device = jax.local_devices()[0]
     return f"{machine.llvm().llvm_version_info} {device.device_kind} {device.client.platform_version}"
 

@@ -195,7 +195,8 @@ class Renderer:
     def _lane_by_lane(self, name: str, node: Node) -> str:
         """Defines a function of vectors that calls the C library's for each lane."""
         element, vector, inputs = scalar(node.dtype), self._type(node.dtype), range(len(node.operands))
-        function = "__nv_" * self.on_gpu + name + "f" * (element == "float")
+        prefix = "__nv_" if self.on_gpu else ""  # Of the functions in NVIDIA's libdevice.
+        function = prefix + name + "f" * (element == "float")
         if function not in self.definitions:
             lines = [f"declare {element} @{function}({', '.join(element for _ in inputs)})"]
             lines += [
