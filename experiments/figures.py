@@ -2,6 +2,7 @@
 
 import measured
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from study import design, tables
 from zoo.design import ROBOTS
 
@@ -13,14 +14,18 @@ STYLES |= {tables.ORIGINAL: ("C4", "^"), tables.GDPO: ("C1", "o")}
 
 def trade_offs() -> Figure:
     figure = Figure(figsize=(10, 3.4), dpi=110, layout="constrained")
-    figure.suptitle("A mark is a run. Lower left is better", fontsize=11)
+    figure.suptitle("A mark is a run. Lower left is better, and both scales are logarithmic", fontsize=11)
     axes = figure.subplots(1, len(design.UNSEEN))
     for axis, name in zip(axes, design.UNSEEN, strict=True):
         found = tables.methods(name) | {SEARCH: measured.runs("study", f"{name}-search")}
         for title, (color, marker) in STYLES.items():
             runs, style = found[title], {"color": color, "marker": marker, "fillstyle": "none", "linestyle": ""}
             axis.plot(runs[design.POWER], design.task_cost(runs), label=title.strip("`"), **style)
-        axis.set(title=ROBOTS[name].title, xlabel="power, W", xlim=(0, None), ylim=(0, None))
+        axis.set(title=ROBOTS[name].title, xlabel="power, W", xscale="log", yscale="log")
+        for side in (axis.xaxis, axis.yaxis):
+            side.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            side.set_major_formatter("{x:g}")
+        axis.minorticks_off()
         axis.grid(alpha=0.25)
         axis.spines[["top", "right"]].set_visible(False)
     axes[0].set_ylabel("the task's cost per step")

@@ -65,7 +65,7 @@ def summary() -> pd.DataFrame:
         rows[method] = {"Do the task": count(design.does_the_task(pd.concat(x[method] for x in found)))}
         for title, figure in FIGURES.items() if method != GDPO else ():
             middle, low, high = ratio([figure(x[GDPO]) for x in found], [figure(x[method]) for x in found])
-            rows[method][f"`gdpo`'s {title.partition(',')[0].lower()}"] = f"{middle:.2f} ({low:.2f} to {high:.2f})"
+            rows[method][f"{title.partition(',')[0]}, `gdpo` over it"] = f"{middle:.2f} ({low:.2f} to {high:.2f})"
     return frame(rows, "Method")
 
 
