@@ -1,8 +1,8 @@
 """The study's figure, from its committed results."""
 
 import measured
+import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
 from study import design, tables
 from zoo.design import ROBOTS
 
@@ -23,8 +23,8 @@ def trade_offs() -> Figure:
             axis.plot(runs[design.POWER], design.task_cost(runs), label=title.strip("`"), **style)
         axis.set(title=ROBOTS[name].title, xlabel="power, W", xscale="log", yscale="log")
         for side in (axis.xaxis, axis.yaxis):
-            side.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            side.set_major_formatter("{x:g}")
+            ticks = [float(f"{x:.2g}") for x in np.geomspace(*side.get_data_interval(), 4)]
+            side.set_ticks(ticks, [f"{x:g}" for x in ticks])
         axis.minorticks_off()
         axis.grid(alpha=0.25)
         axis.spines[["top", "right"]].set_visible(False)
