@@ -58,6 +58,11 @@ def percent(shares: np.ndarray) -> str:
     return f"{shares[0]:.0%} ({low:.0f} to {high:.0f})".replace("-", "−")
 
 
+def does_the_task(runs: pd.DataFrame, standing_error: float | pd.Series) -> pd.Series:
+    """With at most half of the error of standing still, and a fall in fewer than half of the episodes."""
+    return (runs["metrics/tracking_error"] <= standing_error / 2) & (runs["fall_rate"] < 0.5)
+
+
 def count(which: pd.Series) -> str:
     return f"{which.sum()} of {len(which)}"
 

@@ -25,7 +25,7 @@ def reproduction(rows: dict[str, published.Row]) -> pd.DataFrame:
         | {f"`{x}`": cell(measured.runs("reproduction", f"{name}-{x}")["return"]) or "not run" for x in row.algorithms}
         for name, row in rows.items()
     }
-    return pd.DataFrame.from_dict(cells, orient="index").fillna("").rename_axis("Task")
+    return frame(cells, "Task")
 
 
 def control_suite() -> pd.DataFrame:
@@ -83,7 +83,7 @@ def zoo() -> pd.DataFrame:
             "Power, W": f"{run['metrics/power']:.0f}",
             "In `drive`": f"{run['drive/tracking_error']:.2f} m/s, {run['drive/fall_rate']:.0%}",
         }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Robot")
+    return frame(rows, "Robot")
 
 
 def terrain_and_clip() -> pd.DataFrame:
@@ -115,7 +115,7 @@ def amp() -> pd.DataFrame:
 def mirror() -> pd.DataFrame:
     titles = [f"{steps} steps, {which}" for steps in ("2M", "5M") for which in ("no mirror", "mirror")]
     rows = {titles[point]: conduct(runs) for point, runs in measured.runs("mirror", "go1").groupby("point")}
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Run")
+    return frame(rows, "Run")
 
 
 def distill() -> pd.DataFrame:
@@ -131,7 +131,7 @@ def distill() -> pd.DataFrame:
         }
         for stage, title in stages.items()
     }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Policy")
+    return frame(rows, "Policy")
 
 
 def two_figures(rate: float) -> str:

@@ -4,7 +4,7 @@ import measured
 import numpy as np
 import pandas as pd
 from fronts.tasks import FRUIT, PEER, ROBOT, SCALES, SEA, TASKS, scores, short
-from measured import cell
+from measured import cell, frame
 
 from purejaxgdpo import envs
 from purejaxgdpo.analysis import statistics
@@ -32,7 +32,7 @@ def known() -> pd.DataFrame:
                 f"{title}, s": f"{runs['seconds'].mean():.1f}",
             }
         rows[short(task)] = row
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task")
+    return frame(rows, "Task")
 
 
 def point_robot() -> pd.DataFrame:
@@ -41,7 +41,7 @@ def point_robot() -> pd.DataFrame:
     volumes = {"The best sweep, of `gdpo`'s weights": swept}
     volumes |= {titles[point]: x for point, x in _fronts(ROBOT).groupby("point")["hypervolume"]}
     rows = {name: {"Hypervolume": cell(x), "Share": f"{x.mean() / swept.mean():.0%}"} for name, x in volumes.items()}
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Method")
+    return frame(rows, "Method")
 
 
 def walkers() -> pd.DataFrame:
@@ -55,4 +55,4 @@ def walkers() -> pd.DataFrame:
                 "Best `forward`": cell(runs["fastest"]),
                 "Best `control`": cell(runs["thriftiest"]),
             }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task and method")
+    return frame(rows, "Task and method")

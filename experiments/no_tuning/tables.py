@@ -3,7 +3,7 @@
 import measured
 import numpy as np
 import pandas as pd
-from measured import cell, percent, random_return
+from measured import cell, frame, percent, random_return
 from no_tuning.design import DEVELOPMENT, HELD_OUT, LIMITED, METHODS, QUIET, short
 from scipy import stats
 
@@ -38,7 +38,7 @@ def returns() -> pd.DataFrame:
             rows[short(task)] = {"`ppo`'s return": cell(_runs(task, "ppo")["return"]), SHARE: percent(shares[task])}
         mean = stats.trim_mean([shares[task] for task in compared], 0.25)
         rows[f"**{title} tasks**"] = {SHARE: f"**{percent(mean)}**"}
-    return pd.DataFrame.from_dict(rows, orient="index").reindex(rows).fillna("").rename_axis("Task")
+    return frame(rows, "Task")
 
 
 def stalls() -> pd.DataFrame:
@@ -48,7 +48,7 @@ def stalls() -> pd.DataFrame:
         for method, (algorithm, _) in METHODS.items():
             row[f"`{algorithm}`"] = measured.count(_runs(task, method)[term] >= least)
         rows[short(task)] = row
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task")
+    return frame(rows, "Task")
 
 
 def _used(task: str, runs: pd.DataFrame) -> pd.Series:
@@ -69,4 +69,4 @@ def limits() -> pd.DataFrame:
             "Return": cell(runs["return"]),
             "The sweep's best": f"{best:,.0f}",
         }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Task")
+    return frame(rows, "Task")

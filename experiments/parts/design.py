@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from parts.ablated import PARTS
 
 from purejaxgdpo.envs.tasks import velocity
@@ -48,10 +47,9 @@ ORIGINAL_PARTS = {
 }
 
 
-def does_the_task(walker: str, runs: pd.DataFrame) -> pd.Series:
-    """With at most half of the error of standing still, and a fall in fewer than half of the episodes."""
-    standing_error = 0.625 * velocity.ROBOTS[walker].top_speed  # A command is even from a quarter of that to all of it.
-    return (runs[ERROR] <= standing_error / 2) & (runs["fall_rate"] < 0.5)
+def standing_error(walker: str) -> float:
+    """Its command is drawn evenly from a quarter of the top speed to all of it."""
+    return 0.625 * velocity.ROBOTS[walker].top_speed
 
 
 def rescalings() -> list[dict[str, float]]:

@@ -33,7 +33,7 @@ def _runs(experiment: str) -> pd.DataFrame:
 
 def rescaled() -> pd.DataFrame:
     def row(runs: pd.DataFrame) -> dict[str, str]:
-        done, errors = design.does_the_task("halfcheetah", runs), runs[ERROR]
+        done, errors = measured.does_the_task(runs, design.standing_error("halfcheetah")), runs[ERROR]
         low, high = stats.binomtest(int(done.sum()), len(done)).proportion_ci(method="wilson")
         return {
             "Runs that do the task": f"{count(done)} ({low:.0%} to {high:.0%})",

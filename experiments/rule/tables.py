@@ -3,7 +3,7 @@
 import measured
 import pandas as pd
 from measured import cell, count, frame
-from parts.design import ERROR, STEPS, does_the_task
+from parts.design import ERROR, STEPS, standing_error
 
 POWER = "metrics/power"
 TITLES = {
@@ -32,7 +32,7 @@ def walkers() -> pd.DataFrame:
     for name in STEPS:
         runs = measured.runs("parts", f"{name}-gdpo") if name == "halfcheetah" else measured.runs("rule", name)
         rows[name] = {
-            "Do the task": count(does_the_task(name, runs)),
+            "Do the task": count(measured.does_the_task(runs, standing_error(name))),
             "Error, m/s": cell(runs[ERROR]),
             "Power, W": cell(runs[POWER]),
             "Falls": f"{runs['fall_rate'].mean():.0%}",

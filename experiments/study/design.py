@@ -67,11 +67,6 @@ def candidates(name: str) -> list[Weights]:
     return [carried, *_ladder(sized, 0.25, 4.0, scatter=1.0)]
 
 
-def does_the_task(runs: pd.DataFrame) -> pd.Series:
-    """With at most half of the error of standing still, and a fall in fewer than half of the episodes."""
-    return (runs[ERROR] <= runs["standing_error"] / 2) & (runs["fall_rate"] < 0.5)
-
-
 def task_cost(runs: pd.DataFrame) -> pd.Series:
     """Per step, of the joystick task's own terms."""
     return -runs[list(joystick.TASK)].sum(axis=1, skipna=False) / runs["episode_length"]

@@ -31,11 +31,15 @@ def methods(name: str) -> dict[str, pd.DataFrame]:
     return {GDPO: _runs(f"{name}-gdpo"), SEARCHED: searched, CARRIED: carried, ORIGINAL: _runs(f"{name}-original")}
 
 
+def _does_the_task(runs: pd.DataFrame) -> pd.Series:
+    return measured.does_the_task(runs, runs["standing_error"])
+
+
 def _walking(runs: pd.DataFrame) -> dict[str, str]:
     if runs.empty:
         return {"Do the task": NOT_RUN}
     figures = {title: cell(figure(runs)) for title, figure in FIGURES.items()}
-    return {"Do the task": count(design.does_the_task(runs)), **figures, "Falls": f"{runs['fall_rate'].mean():.0%}"}
+    return {"Do the task": count(_does_the_task(runs)), **figures, "Falls": f"{runs['fall_rate'].mean():.0%}"}
 
 
 def joystick() -> pd.DataFrame:
@@ -62,7 +66,7 @@ def summary() -> pd.DataFrame:
         if any(x[GDPO].empty or x[method].empty for x in found):
             rows[method] = {"Do the task": NOT_RUN}
             continue
-        rows[method] = {"Do the task": count(design.does_the_task(pd.concat(x[method] for x in found)))}
+        rows[method] = {"Do the task": count(_does_the_task(pd.concat(x[method] for x in found)))}
         for title, figure in FIGURES.items() if method != GDPO else ():
             middle, low, high = ratio([figure(x[GDPO]) for x in found], [figure(x[method]) for x in found])
             rows[method][f"{title.partition(',')[0]}, `gdpo` over it"] = f"{middle:.2f} ({low:.2f} to {high:.2f})"

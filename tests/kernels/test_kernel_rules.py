@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
-from jax.extend import core
 
+from purejaxgdpo.core import jax_helpers
 from purejaxgdpo.kernels import build, kernel, machine
 from purejaxgdpo.kernels.interpreter import RULES
 
@@ -234,15 +234,8 @@ def test_the_rules_agree_with_jax(name):
 
 
 def test_the_cases_reach_every_rule():
-    def primitives(jaxpr):
-        for equation in jaxpr.eqns:
-            yield equation.primitive.name
-            for inner in core.jaxprs_in_params(equation.params):
-                yield from primitives(inner)
-
-    reached = {
-        name for case in CASES.values() for name in primitives(jax.make_jaxpr(case)(*(x[0] for x in draws(0))).jaxpr)
-    }
+    jaxprs = [jax.make_jaxpr(case)(*(x[0] for x in draws(0))).jaxpr for case in CASES.values()]
+    reached = {equation.primitive.name for jaxpr in jaxprs for equation in jax_helpers.equations(jaxpr)}
     inside_other_rules = {"threefry2x32", "iota_2x32_shape"}
     only_hand_on = {
         "checkpoint",
