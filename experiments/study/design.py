@@ -13,7 +13,7 @@ from imitation import design as imitation
 from zoo.design import ROBOTS, SET_ASIDE
 
 from purejaxgdpo.envs.tasks import joystick
-from purejaxgdpo.legged import robot
+from purejaxgdpo.legged import controller, robot
 from purejaxgdpo.runner.storage.folder import Folder
 
 Table = dict[str, Any]
@@ -135,9 +135,10 @@ def experiments() -> Iterator[tuple[str, Table]]:
 
 
 def more_columns(name: str, folder: Folder) -> pd.DataFrame:
-    """The error of a robot that stands still, if it has a joystick to follow."""
-    runs = range(len(folder.read_summary()["runs"]))
-    walker = next((x for x in (TUNED_ON, *UNSEEN) if name.replace("stairs", ON_STAIRS).startswith(f"{x}-")), None)
-    if walker is None:
-        return pd.DataFrame(index=runs)
-    return pd.DataFrame({"standing_error": driven.standing_error(model(walker).top_speed)}, index=runs)
+    """The error of a robot that stands still, if it has a joystick to follow. On stairs, its commands are slower."""
+    record = folder.read_record()
+    columns = pd.DataFrame(index=range(len(record["runs"])))
+    metadata = record["programs"][0].get("controller")
+    if not metadata or len((trained := controller.from_metadata(metadata)).motion):
+        return columns
+    return columns.assign(standing_error=driven.standing_error(trained.top_speed))
