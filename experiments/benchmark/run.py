@@ -1,10 +1,9 @@
-"""The speed benchmark: our PPO beside rejax's and Brax's, on whatever device JAX finds."""
+"""The speed benchmark: our PPO beside rejax's and Brax's, on a CPU. accelerator.py is the one for a GPU."""
 
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import pandas as pd
 import tyro
@@ -14,11 +13,11 @@ from work import Work
 CARTPOLE, GO1 = "gymnax/CartPole-v1", "playground/Go1JoystickFlatTerrain"
 
 
-def against_rejax(job: Work, on_cpu: bool) -> list[Contender]:
+def against_rejax(job: Work) -> list[Contender]:
     spread = [Contender("rejax, a device per core", job, "peer_rejax", device_per_core=True)]
     return [
         Contender("rejax", job, "peer_rejax"),
-        *(spread if on_cpu and job.seeds > 1 else []),
+        *(spread if job.seeds > 1 else []),
         Contender("purejaxgdpo", job),
         Contender("make_train alone", job, "library"),
         Contender("make_train, spread", job, "library", ["spread"]),
@@ -35,12 +34,12 @@ def compiling(job: Work) -> list[Contender]:
     ]
 
 
-def against_brax(job: Work, on_cpu: bool) -> list[Contender]:
+def against_brax(job: Work) -> list[Contender]:
     return [
         Contender("Brax's PPO", job, "peer_brax"),
         Contender("purejaxgdpo", job),
         Contender("purejaxgdpo, warm cache", job, warm=True),
-        Contender("bare physics", job, "physics", ["kernel" if on_cpu else "xla"]),
+        Contender("bare physics", job, "physics", ["kernel"]),
     ]
 
 
@@ -78,34 +77,27 @@ def scaling(job: Work) -> list[Contender]:
 
 
 # Each row's first contender is its baseline.
-SIZES = {
-    "cpu": {
-        "wide": against_rejax(Work(CARTPOLE, 1, 2048, 32, 16, 24), on_cpu=True),
-        "seeds": against_rejax(Work(CARTPOLE, 32, 4, 128, 4, 96), on_cpu=True),
-        "compiling": compiling(Work("gymnax/Pendulum-v1", 1, 64, 32, 8, 50)),
-        "hopper": against_brax(Work("brax/hopper", 1, 128, 32, 8, 1220), on_cpu=True),
-        "hopper physics": physics("brax/hopper"),
-        "humanoid physics": physics("brax/humanoid"),
-        "generalized hopper physics": physics("brax/hopper", "backend=generalized"),
-        "go1 physics": physics(GO1, engines=("xla", "kernel", "c")),
-        "go1 on all cores": against_mjbatch(Work(GO1, 1, 1024, 32, 1, 1)),
-        "panda physics": physics("playground/PandaPickCube"),
-        "g1 physics": physics("playground/G1JoystickFlatTerrain"),
-        "terrain": terrains(Work(MODEL_FILE, 1, 128, 32, 1, 1)),
-        "groups": groups(Work(f"{HERE / 'many_terms.py'}:ManyTerms", 2, 128, 32, 8, 244)),
-        "scaling": scaling(Work(CARTPOLE, 2, 128, 32, 8, 40)),
-    },
-    "accelerator": {
-        "seeds": against_rejax(Work(CARTPOLE, 1024, 4, 128, 4, 976), on_cpu=False),
-        "ant": against_brax(Work("brax/ant", 1, 4096, 32, 16, 380), on_cpu=False),
-    },
+ROWS = {
+    "wide": against_rejax(Work(CARTPOLE, 1, 2048, 32, 16, 24)),
+    "seeds": against_rejax(Work(CARTPOLE, 32, 4, 128, 4, 96)),
+    "compiling": compiling(Work("gymnax/Pendulum-v1", 1, 64, 32, 8, 50)),
+    "hopper": against_brax(Work("brax/hopper", 1, 128, 32, 8, 1220)),
+    "hopper physics": physics("brax/hopper"),
+    "humanoid physics": physics("brax/humanoid"),
+    "generalized hopper physics": physics("brax/hopper", "backend=generalized"),
+    "go1 physics": physics(GO1, engines=("xla", "kernel", "c")),
+    "go1 on all cores": against_mjbatch(Work(GO1, 1, 1024, 32, 1, 1)),
+    "panda physics": physics("playground/PandaPickCube"),
+    "g1 physics": physics("playground/G1JoystickFlatTerrain"),
+    "terrain": terrains(Work(MODEL_FILE, 1, 128, 32, 1, 1)),
+    "groups": groups(Work(f"{HERE / 'many_terms.py'}:ManyTerms", 2, 128, 32, 8, 244)),
+    "scaling": scaling(Work(CARTPOLE, 2, 128, 32, 8, 40)),
 }
 
 
 @dataclass
 class Arguments:
-    size: Literal["cpu", "accelerator"] = "cpu"
-    rows: tuple[str, ...] = ()  # Empty: all of this size's.
+    rows: tuple[str, ...] = ()  # Empty: all.
     repeats: int = 3  # Interleaved: every contender of a row runs once before any runs again.
     out: Path = Path("runs/benchmark.csv")  # Every measurement. Rows that are not run again are kept.
     venvs: Path = Path(".venv-peers")  # Where the peers are installed.
@@ -130,9 +122,9 @@ def summarize(measured: pd.DataFrame) -> str:
 
 
 def main(arguments: Arguments) -> None:
-    if unknown := set(arguments.rows) - set(SIZES[arguments.size]):
-        sys.exit(f"Unknown rows {sorted(unknown)}. Choose from: {', '.join(SIZES[arguments.size])}.")
-    rows = {name: row for name, row in SIZES[arguments.size].items() if name in arguments.rows or not arguments.rows}
+    if unknown := set(arguments.rows) - set(ROWS):
+        sys.exit(f"Unknown rows {sorted(unknown)}. Choose from: {', '.join(ROWS)}.")
+    rows = {name: row for name, row in ROWS.items() if name in arguments.rows or not arguments.rows}
     pythons = {c.script: python_for(c.script, arguments.venvs) for row in rows.values() for c in row}
     earlier = pd.read_csv(arguments.out).to_dict("records") if arguments.out.exists() else []
     measured = [record for record in earlier if record["row"] not in rows]
