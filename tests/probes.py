@@ -363,6 +363,18 @@ class Corridor(Env):
         return Step(place, place, {"goal": 1.0 * (place[0] > 4)}, place[0] > 4)
 
 
+def swaying():
+    """The first action should be 2, where doing nothing gives 1. Moving rocks it a little, and so does chance."""
+
+    def terms(action, key):
+        sway = (0.01 + 0.03 * jnp.abs(action[0] - 1)) * jnp.abs(jax.random.normal(key))
+        return {"speed": -jnp.abs(action[0] - 2), "level": -sway, "watts": -((action[0] - 1) ** 2)}
+
+    env = Bandit(terms)
+    env.task = ("speed", "level")
+    return env
+
+
 def two_aims():
     """The first action should be 2, where doing nothing gives 1, and the second as high as can be."""
 

@@ -278,14 +278,15 @@ def _findings(method: Method) -> Iterator[Finding]:
         yield from _shown_by_half(method, symptom, hits, len(entries))
 
     runs = _learning_curves(method)
+    has_curriculum = "difficulty" in method.curves or "metrics/difficulty" in method.curves  # The second is terrain's.
     for rule, symptom in OF_CURVES.items():
         if is_front and rule is not _climbing:
             continue  # A front's curves average over preferences, some of which ask for a low return.
-        if rule in _ABOUT_TRENDS and "difficulty" in method.curves:
+        if rule in _ABOUT_TRENDS and has_curriculum:
             continue  # A curriculum makes the task harder as fast as it is learned.
         found = [hit for run in runs if len(run) >= _FEWEST_POINTS for hit in rule(run, method)]
         yield from _shown_by_half(method, symptom, [(Hit(where, ""), step) for where, step in found], len(runs))
-    if not is_front and "difficulty" not in method.curves:
+    if not is_front and not has_curriculum:
         lost = [hit for run in runs for hit in failures.lost_terms(run, method)]
         yield from _shown_by_half(method, _LOST, lost, len(runs))
 

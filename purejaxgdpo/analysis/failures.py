@@ -79,6 +79,13 @@ def _is_unmoved(entry: Entry, term: str) -> bool | None:
     return mean - idle < min(0.25 * abs(idle), 0.5 * (peak - idle))
 
 
+def _asking_for_action(entry: Entry, method: Method, terms: list[str]) -> list[str]:
+    """Those on which doing nothing loses much. It loses little on an upright trunk, which no gait keeps as still."""
+    peak, idle = entry["task"]["peak"], entry["task"]["idle"]
+    losses = {term: method.weights[term] * (peak[term] - idle[term]) for term in terms if idle.get(term)}
+    return [term for term, loss in losses.items() if loss >= 0.1 * max(losses.values())]
+
+
 def stands_still(entry: Entry, method: Method) -> Iterator[Hit]:
     """Each term of a named task is judged. A reward as written is judged only on a robot, by all of its bonuses."""
     if not entry["task"]["peak"] or len(method.objectives) < 2 or entry["fall_rate"] >= 0.5:
@@ -87,7 +94,7 @@ def stands_still(entry: Entry, method: Method) -> Iterator[Hit]:
     if not method.side_terms:
         terms = [term for term in terms if entry["task"]["peak"][term] > 0 and method.program["robot"]]
         terms = [] if any(_is_unmoved(entry, term) is False for term in terms) else terms
-    for term in (term for term in terms if _is_unmoved(entry, term)):
+    for term in (term for term in _asking_for_action(entry, method, terms) if _is_unmoved(entry, term)):
         mean, idle = entry["rewards_per_step"][term], entry["task"]["idle"][term]
         yield Hit(f"term {term}", f"{mean:.3g} per step, where doing nothing gets {idle:.3g}")
 

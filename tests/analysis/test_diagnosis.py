@@ -1,5 +1,7 @@
 """Each rule fires on a real run that has its fault. test_learning.py checks that none fires on the presets."""
 
+import dataclasses
+
 import pandas as pd
 import pytest
 from helpers import PROBES, cli, summary, sweep
@@ -175,6 +177,20 @@ def test_a_term_that_is_lost_is_named_though_another_one_gains(tmp_path):
     folder, result = sweep(tmp_path, text + "schedules.group_weights.watts = [0, 0, 20, 20]\ninitial_std = 0.3")
     assert {where for where, symptom in symptoms(folder) if "lost" in symptom} == {"term speed"}
     assert "at its best" in result.out
+
+    # On terrain, the ground gets harder as the robot learns, so the same curves show no fault.
+    (method,) = results.load([folder])
+    on_terrain = dataclasses.replace(method, curves=method.curves.assign(**{"metrics/difficulty": 0.8}))
+    assert not any("lost" in finding.symptom for finding in diagnosis.diagnose([on_terrain]))
+
+
+def test_a_robot_that_moves_is_not_said_to_stand_because_standing_is_more_level(tmp_path):
+    text = RUNNER.replace(":Runner", ":swaying") + "gamma = 0\ninitial_std = 0.3\n[grid]\nlearning_rate = [0, 0.03]"
+    folder, _ = sweep(tmp_path, text)
+    moving = summary(folder)["runs"][1]
+    assert moving["rewards_per_step"]["level"] < moving["task"]["idle"]["level"] < moving["task"]["peak"]["level"]
+    found = [[x.where for x in diagnosis.diagnose([one]) if x.symptom == STANDING] for one in results.load([folder])]
+    assert found == [["term speed"], []]
 
 
 def test_a_curriculum_that_stays_easy_is_named(tmp_path):
