@@ -44,7 +44,7 @@ def _walking(runs: pd.DataFrame) -> dict[str, str]:
 
 def joystick() -> pd.DataFrame:
     rows = {f"{ROBOTS[name].title}: {title}": _walking(x) for name in UNSEEN for title, x in methods(name).items()}
-    stairs = {GDPO: _runs("stairs-gdpo"), SEARCHED: _runs("stairs-ppo")}
+    stairs = {GDPO: _runs("stairs-gdpo"), "PPO, searched on flat ground": _runs("stairs-ppo")}
     return frame(rows | {f"Stairs: {title}": _walking(x) for title, x in stairs.items()}, "Robot and method")
 
 
