@@ -187,3 +187,14 @@ def test_on_an_accelerator_each_task_has_what_brax_makes_of_playgrounds_settings
     assert [tuple(ours.hidden_sizes), tuple(ours.critic_sizes)] == sizes
     first = distribution.NormalTanhDistribution(1).create_dist(np.zeros(2)).scale
     assert ours.initial_std == pytest.approx(first.item(), abs=1e-3)
+
+
+def test_a_task_swings_by_the_gravity_that_it_is_given():
+    env, key = envs.make("playground/PendulumSwingup", kernel=False), jax.random.key(0)
+
+    def speed(gravity):
+        varied = env.with_params(env.params.tree_replace({"opt.gravity": jax.numpy.array([0, 0, gravity])}))
+        return varied.step(key, varied.reset(key)[0], np.zeros(1, np.float32)).state.data.qvel[0]
+
+    weightless, light, heavy = jax.jit(jax.vmap(speed))(np.array([0, -5, -10], np.float32)).tolist()
+    assert weightless == 0 != light and heavy == pytest.approx(2 * light, rel=0.02)  # It starts at rest.

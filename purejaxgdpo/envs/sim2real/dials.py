@@ -46,10 +46,14 @@ def turned(env: Env, dials: Mapping[str, Array], push_interval: int) -> Any:
     return pushes.Pushed(clone, dials["push"], push_interval) if is_pushed else clone
 
 
-# By module, so that neither library is imported for the other's environments.
+def _is_of(adapter: str, env: Env) -> bool:
+    """By module, so that neither library is imported for the other's environments."""
+    return any(base.__module__ == f"purejaxgdpo.envs.adapters.{adapter}" for base in type(env).__mro__)
+
+
 def is_physics(env: Env) -> bool:
-    return type(env).__module__ == "purejaxgdpo.envs.adapters.brax_adapter"
+    return _is_of("brax_adapter", env)
 
 
 def _is_gymnax(env: Env) -> bool:
-    return type(env).__module__ == "purejaxgdpo.envs.adapters.gymnax_adapter"
+    return _is_of("gymnax_adapter", env)
