@@ -71,7 +71,6 @@ SIDE_MARGIN = 0.3  # In deviations of a side group's reward: what a fall loses o
 QUIETEST_SHARE = 0.1  # The least weight of a task group, as a share of the loudest one's.
 FIRST_COST_SHARE = 0.2  # The most weight of the task's costs at the start, as a share of its bonuses'.
 GRADIENT_DECAY = 0.9  # Weight of the past in the gradients' inner products.
-STD_CURVE = 0.55  # Below 1, the scheduled standard deviation falls fastest at first.
 
 
 @configs.pytree
@@ -595,18 +594,6 @@ def optimize(
     return state, metrics | {"learning_rate": rate}
 
 
-def scheduled_std(final_std: float, before: Params, after: Params, clock: Clock, is_due: Array) -> Params:
-    """The actor `after` an update, whose deviation has instead moved from where it was `before` towards `final_std`."""
-    done = jnp.clip(clock.planned, 0, 1) ** STD_CURVE
-    done_next = jnp.clip(clock.planned + clock.pace, 0, 1) ** STD_CURVE
-    share = is_due * moments.divide(done_next - done, 1 - done)  # Of the way that is left.
-
-    def lowered(log_std: Array) -> Array:
-        return log_std + share * jnp.minimum(jnp.log(final_std) - log_std, 0.0)
-
-    return networks.with_log_std(after, before, lowered)
-
-
 def lower_action_noise(
     final_std: float, state: State, actor_before: Params, steps: Transition, clock: Clock, is_due: Array
 ) -> State:
@@ -615,7 +602,7 @@ def lower_action_noise(
     Where most episodes end at a goal, the task itself shows how much noise it needs, and the learned deviation stays.
     """
     is_due &= optimizers.actor_share(state.head_start, clock) > 0
-    scheduled = scheduled_std(final_std, actor_before, state.actor, clock, is_due)
+    scheduled = policies.scheduled_std(final_std, actor_before, state.actor, clock, is_due)
     reaches_goals = moments.mean(steps.at_goal, steps.finished) > 0.5
     return state.replace(actor=jax_helpers.where(reaches_goals, state.actor, scheduled))
 

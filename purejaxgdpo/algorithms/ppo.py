@@ -50,8 +50,6 @@ __all__ = ["Config", "State", "init", "make_train", "policy", "update"]
 
 PRESETS = "ppo"  # Whose tuned settings the command line starts from. A copy of this file keeps them.
 
-STD_CURVE = 0.55  # Below 1, the scheduled standard deviation falls fastest at first.
-
 
 @configs.pytree
 class Config:
@@ -239,23 +237,11 @@ def optimize(
     (actor, critic), opt_states = learner
 
     if config.final_std is not None:
-        actor = scheduled_std(config.final_std, state.actor, actor, clock, is_due=actor_share * rate > 0)
+        actor = policies.scheduled_std(config.final_std, state.actor, actor, clock, is_due=actor_share * rate > 0)
     is_waiting = clock.warming_up | (actor_share < 1)
     rate_factor = optimizers.next_factor(state.rate_factor, metrics["kl"], config.kl_target, is_waiting)
     state = state.replace(actor=actor, critic=critic, opt_states=opt_states, rate_factor=rate_factor)
     return state, metrics | {"learning_rate": rate}
-
-
-def scheduled_std(final_std: float, before: Params, after: Params, clock: Clock, is_due: Array) -> Params:
-    """The actor `after` an update, whose deviation has instead moved from where it was `before` towards `final_std`."""
-    done = jnp.clip(clock.planned, 0, 1) ** STD_CURVE
-    done_next = jnp.clip(clock.planned + clock.pace, 0, 1) ** STD_CURVE
-    share = is_due * moments.divide(done_next - done, 1 - done)  # Of the way that is left.
-
-    def lowered(log_std: Array) -> Array:
-        return log_std + share * jnp.minimum(jnp.log(final_std) - log_std, 0.0)
-
-    return networks.with_log_std(after, before, lowered)
 
 
 def report(state: State, steps: Transition, estimates: Estimates, advantages: Array) -> Metrics:

@@ -8,13 +8,16 @@ import numpy as np
 from jax import Array
 
 from purejaxgdpo.core import moments, networks, preferences
+from purejaxgdpo.core.budget import Clock
 from purejaxgdpo.core.contract import Policy, PyTree
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.core.networks import Actor, Params
 from purejaxgdpo.core.networks.mirrors import Mirror, TieBreak
 from purejaxgdpo.core.spaces import Box, Space
 
-__all__ = ["actor_policy"]
+__all__ = ["actor_policy", "scheduled_std"]
+
+STD_CURVE = 0.55  # Below 1, the scheduled standard deviation falls fastest at first.
 
 
 class Act(NamedTuple):
@@ -65,6 +68,18 @@ def actor_policy(
     size = _memory_size(network)
     act: Any = Act(network, params, stats, squash, preference, _tie_break(network, preference))
     return Policy(act, np.zeros(size, np.float32) if size else ())
+
+
+def scheduled_std(final_std: float, before: Params, after: Params, clock: Clock, is_due: Array) -> Params:
+    """The actor `after` an update, whose deviation has instead moved from where it was `before` towards `final_std`."""
+    done = jnp.clip(clock.planned, 0, 1) ** STD_CURVE
+    done_next = jnp.clip(clock.planned + clock.pace, 0, 1) ** STD_CURVE
+    share = is_due * moments.divide(done_next - done, 1 - done)  # Of the way that is left.
+
+    def lowered(log_std: Array) -> Array:
+        return log_std + share * jnp.minimum(jnp.log(final_std) - log_std, 0.0)
+
+    return networks.with_log_std(after, before, lowered)
 
 
 def check_scheduled_std(space: Space, entropy_coef: float) -> None:

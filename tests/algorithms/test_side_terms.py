@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from test_weights import state_of, weigh
 
 from purejaxgdpo.algorithms import gdpo
-from purejaxgdpo.core import devices, gradients, moments, networks, optimizers, rewards
+from purejaxgdpo.core import devices, gradients, moments, networks, optimizers, policies, rewards
 from purejaxgdpo.core.budget import Clock
 from purejaxgdpo.core.moments import Moments
 from purejaxgdpo.envs import Box, Discrete
@@ -149,6 +149,6 @@ def test_no_fall_pays_and_no_goal_loses(fell, at_goal):
 def test_the_noise_goes_a_share_of_the_way_and_is_never_raised():
     before, after = ({"params": {"log_std": jnp.log(jnp.array(x)), "bias": x[0]}} for x in ([1.0, 0.01], [9.0, 9.0]))
     clock = Clock(jnp.float32(0), jnp.float32(0), 0.25)
-    lowered, held = (gdpo.scheduled_std(0.1, before, after, clock, jnp.array(x))["params"] for x in (True, False))
+    lowered, held = (policies.scheduled_std(0.1, before, after, clock, jnp.array(x))["params"] for x in (True, False))
     np.testing.assert_allclose(np.exp(lowered["log_std"]), [0.1**0.25**0.55, 0.01], rtol=1e-5)
     assert lowered["bias"] == 9 and (held["log_std"] == before["params"]["log_std"]).all()
